@@ -1,0 +1,43 @@
+// Package golden pins stored formats to files in testdata, for tests.
+package golden
+
+import (
+	"bytes"
+	"encoding/binary"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"shadowlog/internal/codec"
+)
+
+// Check fails unless got equals testdata/name. With UPDATE_GOLDEN=1 it writes the file instead.
+func Check(t *testing.T, name string, got []byte) {
+	t.Helper()
+	path := filepath.Join("testdata", name)
+	if os.Getenv("UPDATE_GOLDEN") == "1" {
+		if err := os.MkdirAll("testdata", 0o755); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(path, got, 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	want, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !bytes.Equal(got, want) {
+		t.Fatalf("the format in %s changed: give it a new version and keep reading the old one", path)
+	}
+}
+
+// Reseal returns a copy of an envelope with its length and checksum made right, so that a fuzzer gets past them.
+func Reseal(raw []byte) []byte {
+	raw = bytes.Clone(raw)
+	if end := len(raw) - 4; len(raw) >= codec.Overhead {
+		binary.LittleEndian.PutUint32(raw[6:], uint32(len(raw)-codec.Overhead))
+		binary.LittleEndian.PutUint32(raw[end:], codec.Checksum(raw[:end]))
+	}
+	return raw
+}

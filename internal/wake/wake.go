@@ -1,0 +1,123 @@
+// Package wake lets goroutines sleep until state that they watch has changed.
+package wake
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// Signal wakes every waiter each time it fires. The zero value is ready.
+type Signal struct {
+	mu sync.Mutex
+	ch chan struct{}
+}
+
+// Next returns a channel that the next Fire closes. Call it before looking at the state, or a change can slip by.
+func (s *Signal) Next() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ch == nil {
+		s.ch = make(chan struct{})
+	}
+	return s.ch
+}
+
+// Fire wakes all current waiters.
+func (s *Signal) Fire() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ch != nil {
+		close(s.ch)
+		s.ch = nil
+	}
+}
+
+// Until blocks until done reports true, asking again after each Fire.
+func (s *Signal) Until(ctx context.Context, done func() bool) error {
+	for {
+		next := s.Next()
+		if done() {
+			return nil
+		}
+		select {
+		case <-next:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// Bell wakes one goroutine that watches many things. Rings that come while it is busy count as one.
+type Bell chan struct{}
+
+// NewBell returns a silent bell.
+func NewBell() Bell { return make(Bell, 1) }
+
+// Ring never blocks.
+func (b Bell) Ring() {
+	select {
+	case b <- struct{}{}:
+	default:
+	}
+}
+
+// Bells holds the bells that watch each key. The zero value is ready.
+type Bells[K comparable] struct {
+	mu    sync.Mutex
+	byKey map[K]map[Bell]struct{}
+}
+
+// Add has Ring(key) ring b.
+func (s *Bells[K]) Add(key K, b Bell) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.byKey == nil {
+		s.byKey = map[K]map[Bell]struct{}{}
+	}
+	if s.byKey[key] == nil {
+		s.byKey[key] = map[Bell]struct{}{}
+	}
+	s.byKey[key][b] = struct{}{}
+}
+
+// Remove undoes Add.
+func (s *Bells[K]) Remove(key K, b Bell) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if delete(s.byKey[key], b); len(s.byKey[key]) == 0 {
+		delete(s.byKey, key)
+	}
+}
+
+// Ring rings the bells that watch key.
+func (s *Bells[K]) Ring(key K) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for b := range s.byKey[key] {
+		b.Ring()
+	}
+}
+
+// RingAll rings every bell.
+func (s *Bells[K]) RingAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, bells := range s.byKey {
+		for b := range bells {
+			b.Ring()
+		}
+	}
+}
+
+// Sleep waits for d, and reports false if ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
