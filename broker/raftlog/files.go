@@ -1,0 +1,212 @@
+package raftlog
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sort"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"shadowlog/internal/buffer"
+	"shadowlog/internal/vfs"
+)
+
+const (
+	logSuffix   = ".log"
+	spareSuffix = ".spare"
+	// Trims come in bursts, and a recycled file syncs faster than a fresh one, so more than one is kept.
+	maxSpares = 2
+)
+
+// spares are files that wait to become the log's next one.
+type spares struct {
+	mu    sync.Mutex
+	paths []string
+	// short is set while there is no spare and no room for one.
+	short atomic.Bool
+}
+
+func (l *Log) path(n uint64, suffix string) string {
+	return filepath.Join(l.opts.Dir, fmt.Sprintf("%016x%s", n, suffix))
+}
+
+func randomUint64() uint64 {
+	var b [8]byte
+	_, _ = rand.Read(b[:]) // never fails
+	return binary.LittleEndian.Uint64(b[:])
+}
+
+// Full reports whether the disk has no room for the next file. Producers must then wait, so that the rest of the
+// current file is left for the entries that archive data and free the disk.
+func (l *Log) Full() bool { return l.spares.short.Load() }
+
+// Prepare makes sure of a spare file, if the disk has room. Call it now and then while the log is Full.
+func (l *Log) Prepare() {
+	l.spares.mu.Lock()
+	defer l.spares.mu.Unlock()
+	if len(l.spares.paths) == 0 {
+		// Any failure shows as Full now, and with its cause if the file is ever needed.
+		_ = l.addSpare(l.opts.Reserve)
+	}
+	l.spares.short.Store(len(l.spares.paths) == 0)
+}
+
+func (l *Log) addSpare(reserve int64) error {
+	free, err := l.opts.FS.Free(l.opts.Dir)
+	if err != nil {
+		return err
+	}
+	if free < reserve+l.opts.FileSize {
+		return fmt.Errorf("no room for a log file in %s: %w", l.opts.Dir, syscall.ENOSPC)
+	}
+	path := l.path(randomUint64(), spareSuffix)
+	f, err := l.opts.FS.Open(path, vfs.Create)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(f.Allocate(l.opts.FileSize), f.Close()); err != nil {
+		_ = l.opts.FS.Remove(path)
+		return err
+	}
+	l.spares.paths = append(l.spares.paths, path)
+	return nil
+}
+
+// rotate starts a file with room for need bytes of frames.
+func (l *Log) rotate(need int64) error {
+	defer l.Prepare()
+	l.spares.mu.Lock()
+	defer l.spares.mu.Unlock()
+	if len(l.spares.paths) == 0 {
+		if err := l.addSpare(0); err != nil {
+			return err
+		}
+	}
+	header := l.nextHeader()
+	// The size's own varint may lengthen the header, hence the margin.
+	header.size = max(l.opts.FileSize, buffer.RoundUp(int64(len(header.encode())+binary.MaxVarintLen64))+need)
+	file, end, err := l.initFile(l.spares.paths[0], header)
+	if err != nil {
+		return err
+	}
+	// The header is synced before the file gets its name, so a log file with a bad header is always damage.
+	if err = l.opts.FS.Rename(l.spares.paths[0], file.path); err == nil {
+		if err = l.opts.FS.SyncDir(l.opts.Dir); err != nil {
+			l.broken = err // either file may be the newest one after a crash
+		}
+	}
+	if err != nil {
+		return errors.Join(err, file.Close())
+	}
+	l.spares.paths = l.spares.paths[1:]
+	l.tail, l.end, l.open = file, end, false
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.files = append(l.files, file)
+	return nil
+}
+
+func (l *Log) nextHeader() fileHeader {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	h := fileHeader{id: fileID{seq: 1, salt: randomUint64()}, first: l.index.first, next: l.index.next()}
+	if l.tail != nil {
+		h.id.seq = l.tail.id.seq + 1
+		h.previous = l.index.entries[l.index.countBefore(l.tail.id.seq):]
+	}
+	return h
+}
+
+// countBefore is the number of entries in files older than seq.
+func (x *index) countBefore(seq uint64) int {
+	return sort.Search(len(x.entries), func(i int) bool { return x.entries[i].file >= seq })
+}
+
+func (l *Log) initFile(spare string, header fileHeader) (_ *logFile, end int64, err error) {
+	f, err := l.opts.FS.Open(spare, vfs.Write|vfs.Direct)
+	if err != nil {
+		return nil, 0, err
+	}
+	file := &logFile{File: f, id: header.id, path: l.path(header.id.seq, logSuffix), size: header.size}
+	raw := header.encode()
+	buf := buffer.Get(buffer.RoundUp(len(raw)))
+	defer buf.Release()
+	clear(buf.B[copy(buf.B, raw):])
+	if err = f.Allocate(header.size); err == nil {
+		err = file.writeSynced(buf.B, 0)
+	}
+	if err != nil {
+		return nil, 0, errors.Join(err, f.Close())
+	}
+	return file, int64(len(buf.B)), nil
+}
+
+// Size is the disk space of the log's files, spares aside.
+func (l *Log) Size() (size int64) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for _, f := range l.files {
+		size += f.size
+	}
+	return size
+}
+
+// Oldest returns the index below which entries would go with the oldest file. The newest file never goes.
+func (l *Log) Oldest() (below uint64, ok bool) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.oldest()
+}
+
+func (l *Log) oldest() (below uint64, ok bool) {
+	return l.index.first + uint64(l.index.countBefore(l.files[0].id.seq+1)), len(l.files) > 1
+}
+
+// Trim removes the oldest file if it holds no entry from keep on, and reports whether it did.
+// Only one goroutine may trim, and after an error it must not trim again.
+func (l *Log) Trim(keep uint64) (bool, error) {
+	l.mu.Lock()
+	file := l.files[0]
+	below, ok := l.oldest()
+	if ok = ok && (below <= keep || below == l.index.first); ok {
+		l.index.dropBefore(below)
+		l.files = l.files[1:]
+	}
+	l.mu.Unlock()
+	if !ok {
+		return false, nil
+	}
+	l.reading.Lock()
+	err := file.Close()
+	l.reading.Unlock()
+	if err == nil {
+		err = l.recycle(file)
+	}
+	return true, err
+}
+
+func (l *Log) recycle(file *logFile) error {
+	l.spares.mu.Lock()
+	wanted := len(l.spares.paths) < maxSpares && file.size == l.opts.FileSize
+	l.spares.mu.Unlock()
+	spare := l.path(randomUint64(), spareSuffix)
+	if !wanted || l.opts.FS.Rename(file.path, spare) != nil {
+		if err := l.opts.FS.Remove(file.path); err != nil {
+			return err
+		}
+		wanted = false
+	}
+	// Files must vanish oldest first, and lose their names before their bytes are reused.
+	if err := l.opts.FS.SyncDir(l.opts.Dir); err != nil || !wanted {
+		return err
+	}
+	l.spares.mu.Lock()
+	defer l.spares.mu.Unlock()
+	l.spares.paths = append(l.spares.paths, spare)
+	l.spares.short.Store(false)
+	return nil
+}

@@ -1,0 +1,230 @@
+// Package raftlog keeps one Raft group's state on disk: its log, its term and vote, and its snapshot.
+//
+// The log is a row of preallocated files, written with direct I/O. Each append is one frame and one sync, and
+// starts on a fresh block, so a block that holds acknowledged data is never written again. A frame is written
+// only after the one before it is synced. That is how recovery tells a torn tail from damage.
+//
+// The package starts no goroutine. Appends, reads and trims may run at the same time.
+package raftlog
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/raft"
+
+	"shadowlog/internal/buffer"
+	"shadowlog/internal/codec"
+	"shadowlog/internal/vfs"
+)
+
+// Options configure a Log.
+type Options struct {
+	FS  vfs.FS
+	Dir string
+	// FileSize is the size of each file. One grows past it only for a frame that would not fit.
+	FileSize int64
+	// Memory is how many bytes of the newest frames stay in memory.
+	Memory int64
+	// Reserve is the free disk space that new files must leave.
+	Reserve int64
+}
+
+// Log implements raft.LogStore.
+type Log struct {
+	opts   Options
+	spares spares
+
+	// writing admits one writer, and guards the fields up to mu.
+	writing sync.Mutex
+	tail    *logFile
+	end     int64 // of the last frame in tail
+	open    bool  // whether that frame changed the log, with no later frame to vouch for it
+	broken  error
+
+	mu     sync.RWMutex
+	files  []*logFile // consecutive, oldest first
+	index  index
+	recent recent
+
+	// reading is held during file reads, so that a trim can wait until no read can see a recycled file.
+	reading sync.RWMutex
+	written atomic.Int64
+}
+
+type logFile struct {
+	vfs.File
+	id   fileID
+	path string
+	size int64
+}
+
+// index locates the entries [first, next).
+type index struct {
+	first   uint64
+	entries []location
+}
+
+func (x *index) next() uint64 { return x.first + uint64(len(x.entries)) }
+
+func (x *index) get(i uint64) (location, bool) {
+	if i < x.first || i >= x.next() {
+		return location{}, false
+	}
+	return x.entries[i-x.first], true
+}
+
+// replace drops the entries from i on, and appends others there. It reports false if that would leave a gap.
+func (x *index) replace(i uint64, entries []location) bool {
+	if i < x.next() {
+		x.entries = x.entries[:max(i, x.first)-x.first]
+	}
+	if len(entries) == 0 {
+		return true
+	}
+	if len(x.entries) == 0 {
+		x.first = i
+	}
+	if i != x.next() {
+		return false
+	}
+	x.entries = append(x.entries, entries...)
+	return true
+}
+
+func (x *index) dropBefore(i uint64) {
+	if i > x.first {
+		x.entries, x.first = x.entries[min(i, x.next())-x.first:], i
+	}
+}
+
+func (x *index) bounds() (first, last uint64) {
+	if len(x.entries) == 0 {
+		return 0, 0
+	}
+	return x.first, x.next() - 1
+}
+
+// Bounds returns the first and last index, or zeros for an empty log.
+func (l *Log) Bounds() (first, last uint64) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.index.bounds()
+}
+
+// FirstIndex implements raft.LogStore.
+func (l *Log) FirstIndex() (uint64, error) { first, _ := l.Bounds(); return first, nil }
+
+// LastIndex implements raft.LogStore.
+func (l *Log) LastIndex() (uint64, error) { _, last := l.Bounds(); return last, nil }
+
+// IsMonotonic tells Raft to empty the log after it installs a snapshot, rather than leave a gap.
+func (l *Log) IsMonotonic() bool { return true }
+
+// StoreLog implements raft.LogStore.
+func (l *Log) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.Log{entry}) }
+
+// StoreLogs appends entries with one write and one sync. After a crash either all of them are there, or none.
+func (l *Log) StoreLogs(entries []*raft.Log) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	f := frame{index: entries[0].Index, entries: make([]location, len(entries))}
+	if _, last := l.Bounds(); last != 0 && f.index != last+1 {
+		return fmt.Errorf("entry %d does not follow entry %d in %s", f.index, last, l.opts.Dir)
+	}
+	for i, e := range entries {
+		f.entries[i] = location{term: e.Term, kind: e.Type, size: uint32(len(e.Data)), crc: codec.Checksum(e.Data)}
+	}
+	return l.write(f, entries)
+}
+
+// DeleteRange implements raft.LogStore for ranges that reach the end of the log. Trim removes its start.
+func (l *Log) DeleteRange(from, to uint64) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if _, last := l.Bounds(); to < last {
+		return fmt.Errorf("entries %d to %d are not the end of %s", from, to, l.opts.Dir)
+	}
+	return l.write(frame{index: from}, nil)
+}
+
+// maxFrameHeader bounds the encoded size of a frame's header.
+func maxFrameHeader(entries int) int64 { return int64(64 + 32*entries) }
+
+func (l *Log) write(f frame, entries []*raft.Log) error {
+	if l.broken != nil {
+		return l.broken
+	}
+	need := buffer.RoundUp(f.place(maxFrameHeader(len(entries))))
+	if f.index != keepAll {
+		need += buffer.Align // for the frame that Close writes
+	}
+	if l.end+need > l.tail.size {
+		if err := l.rotate(need); err != nil {
+			return err
+		}
+	}
+	f.id = l.tail.id
+	header := f.encode()
+	size := buffer.RoundUp(f.place(l.end+int64(len(header)))) - l.end
+	buf := buffer.Get(int(size))
+	n := copy(buf.B, header)
+	for _, e := range entries {
+		n += copy(buf.B[n:], e.Data)
+	}
+	clear(buf.B[n:])
+	if err := l.tail.writeSynced(buf.B, l.end); err != nil {
+		buf.Release()
+		// A full disk can be tried again: the next frame starts at the same block, and is written whole.
+		if !vfs.IsFull(err) {
+			l.broken = err
+		}
+		return err
+	}
+	l.mu.Lock()
+	l.index.replace(f.index, f.entries)
+	l.recent.add(f.id.seq, l.end, buf, l.opts.Memory)
+	l.mu.Unlock()
+	l.end += size
+	l.open = f.index != keepAll
+	l.written.Add(size)
+	return nil
+}
+
+func (f *logFile) writeSynced(data []byte, off int64) error {
+	if _, err := f.WriteAt(data, off); err != nil {
+		return err
+	}
+	return f.Sync()
+}
+
+// Written is the number of bytes appended since Open.
+func (l *Log) Written() int64 { return l.written.Load() }
+
+// IsDirect reports whether writes bypass the page cache.
+func (l *Log) IsDirect() bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.files[0].IsDirect()
+}
+
+// Close ends the log with an empty frame, so that later damage to the last real one cannot pass for a torn tail.
+func (l *Log) Close() (err error) {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if l.open && l.broken == nil {
+		err = l.write(frame{index: keepAll}, nil)
+	}
+	l.broken = errors.New("the log is closed")
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for _, f := range l.files {
+		err = errors.Join(err, f.Close())
+	}
+	return err
+}

@@ -1,0 +1,179 @@
+package raftlog
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sort"
+	"sync/atomic"
+
+	"github.com/hashicorp/raft"
+
+	"shadowlog/internal/buffer"
+	"shadowlog/internal/codec"
+	"shadowlog/internal/hot"
+	"shadowlog/internal/vfs"
+)
+
+const (
+	// Parts this close are read together, since a second read costs more than the bytes between them.
+	maxJoinGap = 32 << 10
+	maxJoined  = 2 << 20
+)
+
+// recent holds the buffers that the newest frames were written from.
+type recent struct {
+	frames []*recentFrame
+	bytes  int64
+}
+
+type recentFrame struct {
+	file uint64
+	off  int64
+	buf  *buffer.Buffer
+	refs atomic.Int32
+}
+
+func (f *recentFrame) release() {
+	if f.refs.Add(-1) == 0 {
+		f.buf.Release()
+	}
+}
+
+func (r *recent) add(file uint64, off int64, buf *buffer.Buffer, limit int64) {
+	f := &recentFrame{file: file, off: off, buf: buf}
+	f.refs.Store(1)
+	r.frames = append(r.frames, f)
+	for r.bytes += int64(cap(buf.B)); r.bytes > limit; r.frames = r.frames[1:] {
+		r.bytes -= int64(cap(r.frames[0].buf.B))
+		r.frames[0].release()
+		r.frames[0] = nil
+	}
+}
+
+// pin returns the frame that holds an entry, if it is still in memory.
+func (r *recent) pin(at location) *recentFrame {
+	after := sort.Search(len(r.frames), func(i int) bool {
+		f := r.frames[i]
+		return f.file > at.file || f.file == at.file && f.off >= at.off
+	})
+	if after == 0 {
+		return nil
+	}
+	f := r.frames[after-1]
+	f.refs.Add(1)
+	return f
+}
+
+// source is where one part's bytes are.
+type source struct {
+	file   *logFile
+	memory *recentFrame
+	off    int64
+	dst    []byte
+}
+
+func (s source) end() int64 { return s.off + int64(len(s.dst)) }
+
+// locate needs mu.
+func (l *Log) locate(at location, pos uint32, dst []byte) source {
+	return source{l.files[at.file-l.files[0].id.seq], l.recent.pin(at), at.off + int64(pos), dst}
+}
+
+// GetLog implements raft.LogStore.
+func (l *Log) GetLog(i uint64, entry *raft.Log) error {
+	l.reading.RLock()
+	defer l.reading.RUnlock()
+	l.mu.RLock()
+	at, ok := l.index.get(i)
+	if !ok {
+		l.mu.RUnlock()
+		return raft.ErrLogNotFound
+	}
+	s := l.locate(at, 0, nil)
+	l.mu.RUnlock()
+	s.dst = make([]byte, at.size)
+	if err := read([]source{s}); err != nil {
+		return err
+	}
+	if s.memory == nil && codec.Checksum(s.dst) != at.crc {
+		return &DamageError{s.file.path, at.off, fmt.Sprintf("entry %d fails its checksum", i)}
+	}
+	*entry = raft.Log{Index: i, Term: at.term, Type: at.kind, Data: s.dst}
+	return nil
+}
+
+// ReadParts implements hot.Log. An entry's checksum covers all of it, so the caller must verify what it gets.
+func (l *Log) ReadParts(parts []hot.Part) error {
+	slices.SortFunc(parts, func(a, b hot.Part) int { return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Pos, b.Pos)) })
+	sources := make([]source, len(parts))
+	l.reading.RLock()
+	defer l.reading.RUnlock()
+	if err := l.locateParts(parts, sources); err != nil {
+		return err
+	}
+	return read(sources)
+}
+
+func (l *Log) locateParts(parts []hot.Part, sources []source) error {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for _, p := range parts {
+		at, ok := l.index.get(p.Index)
+		if !ok {
+			return fmt.Errorf("entry %d: %w", p.Index, hot.ErrGone)
+		}
+		if int64(p.Pos)+int64(len(p.Dst)) > int64(at.size) {
+			return fmt.Errorf("entry %d has no %d bytes at position %d", p.Index, len(p.Dst), p.Pos)
+		}
+	}
+	for i, p := range parts {
+		at, _ := l.index.get(p.Index)
+		sources[i] = l.locate(at, p.Pos, p.Dst)
+	}
+	return nil
+}
+
+// read fills sources, which are in log order, and unpins their frames.
+func read(sources []source) error {
+	onDisk := sources[:0]
+	for _, s := range sources {
+		if s.memory == nil {
+			onDisk = append(onDisk, s)
+			continue
+		}
+		copy(s.dst, s.memory.buf.B[s.off-s.memory.off:])
+		s.memory.release()
+	}
+	for len(onDisk) > 0 {
+		first, end, n := onDisk[0], onDisk[0].end(), 1
+		for ; n < len(onDisk); n++ {
+			s := onDisk[n]
+			if s.file != first.file || s.off-end > maxJoinGap || s.end()-first.off > maxJoined {
+				break
+			}
+			end = max(end, s.end())
+		}
+		start := buffer.RoundDown(first.off)
+		buf, err := first.file.readBlocks(start, end)
+		if err != nil {
+			return err
+		}
+		for _, s := range onDisk[:n] {
+			copy(s.dst, buf.B[s.off-start:])
+		}
+		buf.Release()
+		onDisk = onDisk[n:]
+	}
+	return nil
+}
+
+// readBlocks reads from start, which is aligned, through the block that holds end-1.
+func (f *logFile) readBlocks(start, end int64) (*buffer.Buffer, error) {
+	buf := buffer.Get(int(buffer.RoundUp(end) - start))
+	if err := vfs.ReadFull(f, buf.B, start); err != nil {
+		buf.Release()
+		return nil, fmt.Errorf("read %s at byte %d: %w", f.path, start, err)
+	}
+	return buf, nil
+}

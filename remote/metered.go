@@ -1,0 +1,57 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync/atomic"
+)
+
+// Usage counts one kind of request.
+type Usage struct {
+	Requests, Failures, Bytes atomic.Int64
+}
+
+func (u *Usage) count(ctx context.Context, bytes int, err error) {
+	u.Requests.Add(1)
+	switch {
+	case err == nil:
+		u.Bytes.Add(int64(bytes))
+	case !errors.Is(err, ErrNotFound) && !errors.Is(err, ErrExists) && !errors.Is(ctx.Err(), context.Canceled):
+		u.Failures.Add(1)
+	}
+}
+
+// Metered is a store that counts its use.
+type Metered struct {
+	Store                     Store
+	Puts, Gets, Ranges, Lists Usage
+}
+
+// Create implements Store.
+func (m *Metered) Create(ctx context.Context, key string, data []byte) error {
+	err := m.Store.Create(ctx, key, data)
+	m.Puts.count(ctx, len(data), err)
+	return err
+}
+
+// Get implements Store.
+func (m *Metered) Get(ctx context.Context, key string) ([]byte, error) {
+	data, err := m.Store.Get(ctx, key)
+	m.Gets.count(ctx, len(data), err)
+	return data, err
+}
+
+// Range implements Store.
+func (m *Metered) Range(ctx context.Context, key string, off, n int64) (io.ReadCloser, error) {
+	body, err := m.Store.Range(ctx, key, off, n)
+	m.Ranges.count(ctx, int(n), err)
+	return body, err
+}
+
+// List implements Store.
+func (m *Metered) List(ctx context.Context, prefix, after string) ([]string, error) {
+	keys, err := m.Store.List(ctx, prefix, after)
+	m.Lists.count(ctx, 0, err)
+	return keys, err
+}

@@ -1,0 +1,86 @@
+package shadowindex
+
+import (
+	"encoding/base64"
+
+	"github.com/google/uuid"
+
+	"shadowlog/internal/codec"
+)
+
+var incarnationFormat = codec.Format{Name: "incarnation record", Magic: "SLIN", Version: 1}
+
+// ID is a UUID, printed the way Kafka prints one.
+type ID [16]byte
+
+// NewID returns a random ID. Like Kafka's, it never starts with a dash, which tools would take for a flag.
+func NewID() ID {
+	for {
+		if id := ID(uuid.New()); id.String()[0] != '-' {
+			return id
+		}
+	}
+}
+
+func (id ID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
+
+// DecodeID reads 16 bytes.
+func DecodeID(r *codec.Reader) (id ID) {
+	r.Fill(id[:])
+	return id
+}
+
+// MaxIncarnation is the most lives that a cluster can have, since each takes a range of leader epochs.
+const MaxIncarnation = 1 << (31 - epochBits)
+
+const (
+	epochBits      = 20
+	producerIDBits = 40
+)
+
+// Incarnation records one life of a cluster. The first founds it, and each restore adds one.
+type Incarnation struct {
+	Number  uint32
+	Cluster ID
+	// Claim is random, and tells whoever wrote the record that it is theirs.
+	Claim ID
+	Time  int64
+	// Adopted lists where the previous incarnation's chains end. This one's go on from there.
+	Adopted []Head
+}
+
+// Start returns the head that a chain starts from in this incarnation.
+func (inc Incarnation) Start(chain ChainID) Head {
+	for _, h := range inc.Adopted {
+		if h.Chain == chain {
+			return h
+		}
+	}
+	return Head{Chain: chain}
+}
+
+// FirstEpoch is above every leader epoch that earlier incarnations could have used, archived or not.
+func (inc Incarnation) FirstEpoch() int32 { return int32(inc.Number-1) << epochBits }
+
+// FirstProducerID is above every producer ID that earlier incarnations could have handed out.
+func (inc Incarnation) FirstProducerID() int64 { return int64(inc.Number-1) << producerIDBits }
+
+// Encode returns the record's bytes.
+func (inc Incarnation) Encode() []byte {
+	return incarnationFormat.Encode(func(w *codec.Writer) {
+		w.Uint(uint64(inc.Number))
+		w.Raw(inc.Cluster[:])
+		w.Raw(inc.Claim[:])
+		w.Int(inc.Time)
+		codec.WriteList(w, inc.Adopted, Head.encode)
+	})
+}
+
+// DecodeIncarnation reverses Encode.
+func DecodeIncarnation(raw []byte) (inc Incarnation, err error) {
+	err = incarnationFormat.Decode(raw, func(r *codec.Reader) {
+		inc = Incarnation{r.Uint32(), DecodeID(r), DecodeID(r), r.Int(), codec.ReadList(r, decodeHead)}
+		r.Require(inc.Number >= 1 && inc.Number <= MaxIncarnation && (inc.Number > 1 || len(inc.Adopted) == 0))
+	})
+	return inc, err
+}

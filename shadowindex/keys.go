@@ -1,0 +1,81 @@
+// Package shadowindex defines what is in a bucket: segments, manifests, checkpoints and incarnation records,
+// and the index that they add up to. It opens no file or socket and starts no goroutine.
+//
+// Each Raft group publishes one chain of manifests. Chain 0 is the controller's catalog and chain N is shard N.
+// A manifest names its predecessor's hash, so applying them in order rebuilds the group's archived state.
+// docs/formats.md has the byte layouts.
+package shadowindex
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// ChainID names a chain of manifests, and the Raft group that writes it.
+type ChainID uint32
+
+// CatalogChain is the controller's chain. Shards count from 1.
+const CatalogChain ChainID = 0
+
+func (c ChainID) String() string {
+	if c == CatalogChain {
+		return "catalog"
+	}
+	return fmt.Sprintf("shard-%d", uint32(c))
+}
+
+const (
+	// IncarnationPrefix starts the key of every incarnation record.
+	IncarnationPrefix = "incarnations/"
+	// ProbeKey is the object that proves that a store refuses to overwrite.
+	ProbeKey = "probe"
+)
+
+// IncarnationKey is the key of an incarnation's record.
+func IncarnationKey(incarnation uint32) string {
+	return IncarnationPrefix + numbered(uint64(incarnation))
+}
+
+// ManifestPrefix starts the keys of a chain's manifests.
+func ManifestPrefix(incarnation uint32, chain ChainID) string {
+	return fmt.Sprintf("%04d/%s/manifests/", incarnation, chain)
+}
+
+// ManifestKey is the key of one slot of a chain.
+func ManifestKey(incarnation uint32, chain ChainID, number uint64) string {
+	return ManifestPrefix(incarnation, chain) + numbered(number)
+}
+
+// CheckpointPrefix starts the keys of a chain's checkpoints.
+func CheckpointPrefix(incarnation uint32, chain ChainID) string {
+	return fmt.Sprintf("%04d/%s/checkpoints/", incarnation, chain)
+}
+
+// CheckpointKey is the key of the checkpoint that folds a chain up to this manifest.
+func CheckpointKey(incarnation uint32, chain ChainID, number uint64) string {
+	return CheckpointPrefix(incarnation, chain) + numbered(number)
+}
+
+// numbered pads, so that keys sort by number.
+func numbered(n uint64) string { return fmt.Sprintf("%016d", n) }
+
+// KeyNumber returns the number that ends a key under prefix. It reports false for a key that is not ours.
+func KeyNumber(prefix, key string) (uint64, bool) {
+	digits, found := strings.CutPrefix(key, prefix)
+	n, err := strconv.ParseUint(digits, 10, 64)
+	return n, found && err == nil && digits == numbered(n)
+}
+
+// SegmentID names a segment. Attempt is random, so no two uploads share a name.
+type SegmentID struct {
+	Incarnation uint32
+	Shard       ChainID
+	Attempt     uint64
+	Part        uint32
+}
+
+// Key is the segment's key.
+func (s SegmentID) Key() string {
+	return fmt.Sprintf("%04d/%s/segments/%016x-%d", s.Incarnation, s.Shard, s.Attempt, s.Part)
+}

@@ -1,0 +1,195 @@
+package shadowindex
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"sort"
+
+	"shadowlog/internal/codec"
+)
+
+// PartitionID names a partition. A topic that is created again has a new ID, so the two never mix.
+type PartitionID struct {
+	Topic  ID
+	Number int32
+}
+
+func (p PartitionID) String() string { return fmt.Sprintf("%s-%d", p.Topic, p.Number) }
+
+// Compare orders partitions by topic, then number.
+func (p PartitionID) Compare(other PartitionID) int {
+	return cmp.Or(p.Topic.Compare(other.Topic), cmp.Compare(p.Number, other.Number))
+}
+
+// Encode writes the ID.
+func (p PartitionID) Encode(w *codec.Writer) {
+	w.Raw(p.Topic[:])
+	w.Int(int64(p.Number))
+}
+
+// DecodePartitionID reverses Encode.
+func DecodePartitionID(r *codec.Reader) PartitionID { return PartitionID{DecodeID(r), r.Int32()} }
+
+// Epoch is a leader epoch and the first offset written in it.
+type Epoch struct {
+	Epoch int32
+	Start int64
+}
+
+// Epochs is a partition's history of leader epochs, oldest first.
+type Epochs []Epoch
+
+// Last returns the newest epoch in which a record was written, or -1.
+func (e Epochs) Last() int32 {
+	if len(e) == 0 {
+		return -1
+	}
+	return e[len(e)-1].Epoch
+}
+
+// At returns the epoch in which an offset was written, or -1.
+func (e Epochs) At(offset int64) int32 {
+	return e[:sort.Search(len(e), func(i int) bool { return e[i].Start > offset })].Last()
+}
+
+// RememberedBatches is how many batches a producer may have in flight, and so may send again.
+const RememberedBatches = 5
+
+// Producer is what a partition remembers of an idempotent producer.
+type Producer struct {
+	ID    int64
+	Epoch int16
+	// Time is when it last wrote, in Unix milliseconds.
+	Time int64
+	// Recent holds its last batches, newest first. Unused places have no span.
+	Recent [RememberedBatches]ProducedBatch
+}
+
+// ProducedBatch is a batch that a producer may retry.
+type ProducedBatch struct {
+	Sequence int32
+	Span     int32
+	Offset   int64
+}
+
+func (p Producer) encode(w *codec.Writer) {
+	w.Int(p.ID)
+	w.Int(int64(p.Epoch))
+	w.Int(p.Time)
+	for _, b := range p.Recent {
+		w.Int(int64(b.Sequence))
+		w.Int(int64(b.Span))
+		w.Int(b.Offset)
+	}
+}
+
+func decodeProducer(r *codec.Reader) Producer {
+	p := Producer{ID: r.Int(), Epoch: int16(r.Int32()), Time: r.Int()}
+	for i := range p.Recent {
+		p.Recent[i] = ProducedBatch{r.Int32(), r.Int32(), r.Int()}
+	}
+	return p
+}
+
+// Partition is a partition's shadow index and the state that a restore needs.
+// Its slices are only ever appended to, so a copy of one can be read while the partition changes.
+type Partition struct {
+	Generation uint32
+	// The partition holds offsets [Start, End).
+	Start, End int64
+	// ForgottenBelow is the first producer ID whose state cannot have been lost.
+	ForgottenBelow int64
+	Epochs         Epochs
+	Producers      map[int64]Producer
+	Extents        []Extent
+}
+
+// Change is what one manifest does to one partition.
+type Change struct {
+	ID             PartitionID
+	Generation     uint32
+	Start, End     int64
+	ForgottenBelow int64
+	// Epochs and Extents are appended.
+	Epochs  Epochs
+	Extents []Extent
+	// Producers are added or replaced, and Expired ones removed.
+	Producers []Producer
+	Expired   []int64
+}
+
+// AsChange returns the change that builds p from nothing.
+func (p *Partition) AsChange(id PartitionID) Change {
+	producers := slices.SortedFunc(maps.Values(p.Producers), func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
+	return Change{
+		ID: id, Generation: p.Generation, Start: p.Start, End: p.End, ForgottenBelow: p.ForgottenBelow,
+		Epochs: p.Epochs, Extents: p.Extents, Producers: producers,
+	}
+}
+
+// Clone returns a partition that can be changed without changing p.
+func (p *Partition) Clone() *Partition {
+	c := *p
+	c.Producers, c.Epochs, c.Extents = maps.Clone(p.Producers), slices.Clip(p.Epochs), slices.Clip(p.Extents)
+	return &c
+}
+
+// Apply makes the change, without checking it.
+func (p *Partition) Apply(c Change) {
+	p.Generation, p.Start, p.End, p.ForgottenBelow = c.Generation, c.Start, c.End, c.ForgottenBelow
+	p.Epochs, p.Extents = append(p.Epochs, c.Epochs...), append(p.Extents, c.Extents...)
+	for _, id := range c.Expired {
+		delete(p.Producers, id)
+	}
+	for _, producer := range c.Producers {
+		p.SetProducer(producer)
+	}
+}
+
+// SetProducer adds or replaces a producer.
+func (p *Partition) SetProducer(producer Producer) {
+	if p.Producers == nil {
+		p.Producers = map[int64]Producer{}
+	}
+	p.Producers[producer.ID] = producer
+}
+
+// checkFrom makes sure that the change leaves no gap or overlap after this offset.
+func (c Change) checkFrom(end int64) error {
+	for _, e := range c.Extents {
+		if e.Offset != end {
+			return fmt.Errorf("%w: partition %s goes on at offset %d, not %d", ErrStale, c.ID, e.Offset, end)
+		}
+		end = e.End
+	}
+	if c.End != end {
+		return fmt.Errorf("%w: partition %s ends at offset %d, and its segments at %d", ErrStale, c.ID, c.End, end)
+	}
+	return nil
+}
+
+// Encode writes the change.
+func (c Change) Encode(w *codec.Writer) {
+	c.ID.Encode(w)
+	w.Uint(uint64(c.Generation))
+	w.Int(c.Start)
+	w.Int(c.End)
+	w.Int(c.ForgottenBelow)
+	codec.WriteList(w, c.Epochs, func(e Epoch, w *codec.Writer) { w.Int(int64(e.Epoch)); w.Int(e.Start) })
+	codec.WriteList(w, c.Extents, Extent.encode)
+	codec.WriteList(w, c.Producers, Producer.encode)
+	codec.WriteList(w, c.Expired, func(id int64, w *codec.Writer) { w.Int(id) })
+}
+
+// DecodeChange reverses Encode.
+func DecodeChange(r *codec.Reader) Change {
+	return Change{
+		ID: DecodePartitionID(r), Generation: r.Uint32(), Start: r.Int(), End: r.Int(), ForgottenBelow: r.Int(),
+		Epochs:    codec.ReadList(r, func(r *codec.Reader) Epoch { return Epoch{r.Int32(), r.Int()} }),
+		Extents:   codec.ReadList(r, decodeExtent),
+		Producers: codec.ReadList(r, decodeProducer),
+		Expired:   codec.ReadList(r, (*codec.Reader).Int),
+	}
+}

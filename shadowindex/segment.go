@@ -1,0 +1,209 @@
+package shadowindex
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"shadowlog/internal/batch"
+	"shadowlog/internal/codec"
+)
+
+var (
+	segmentFormat   = codec.Format{Name: "segment", Magic: "SLSG", Version: 1}
+	blocksFormat    = codec.Format{Name: "block table", Magic: "SLBT", Version: 1}
+	directoryFormat = codec.Format{Name: "segment directory", Magic: "SLSD", Version: 1}
+)
+
+const (
+	// SegmentHeaderSize is where a segment's first batch starts.
+	SegmentHeaderSize = codec.Overhead
+	// BlockSize is the most that a block holds, unless it is one larger batch.
+	BlockSize = 128 << 10
+
+	maxBlockEntry     = 4*binary.MaxVarintLen64 + 4
+	maxDirectoryEntry = 160
+	trailerSize       = 4
+)
+
+// Block is consecutive batches of one partition, under one checksum. It is the least that a reader fetches.
+type Block struct {
+	// The block holds offsets [Offset, End).
+	Offset, End int64
+	MaxTime     int64
+	// Pos and Size place it in its segment.
+	Pos, Size int64
+	CRC       uint32
+}
+
+// Verify checks the bytes that were read for the block.
+func (b Block) Verify(data []byte) error {
+	if codec.Checksum(data) != b.CRC {
+		return fmt.Errorf("bytes %d to %d are %w: their checksum does not match", b.Pos, b.Pos+b.Size-1, codec.ErrDamaged)
+	}
+	return nil
+}
+
+// Extent is one partition's part of one segment. An extent of one block is that block. A longer one has a table
+// of its blocks in the segment's footer, and its CRC is that of the table's body.
+type Extent struct {
+	Block
+	Segment             SegmentID
+	SegmentSize         int64
+	TablePos, TableSize int64
+}
+
+// Encode writes the ID.
+func (s SegmentID) Encode(w *codec.Writer) {
+	w.Uint(uint64(s.Incarnation))
+	w.Uint(uint64(s.Shard))
+	w.Uint(s.Attempt)
+	w.Uint(uint64(s.Part))
+}
+
+// DecodeSegmentID reverses Encode.
+func DecodeSegmentID(r *codec.Reader) SegmentID {
+	return SegmentID{r.Uint32(), ChainID(r.Uint32()), r.Uint(), r.Uint32()}
+}
+
+func (b Block) encodeTail(w *codec.Writer) {
+	w.Int(b.End - b.Offset)
+	w.Int(b.Size)
+	w.Int(b.MaxTime)
+	w.Fixed32(b.CRC)
+}
+
+func decodeBlockTail(r *codec.Reader, offset, pos int64) Block {
+	b := Block{Offset: offset, Pos: pos, End: offset + r.Int(), Size: r.Int(), MaxTime: r.Int(), CRC: r.Fixed32()}
+	r.Require(offset >= 0 && b.End > offset && pos >= 0 && b.Size >= batch.HeaderSize && pos+b.Size > pos)
+	return b
+}
+
+func (e Extent) encodePlace(w *codec.Writer) {
+	w.Int(e.Offset)
+	w.Int(e.Pos)
+	e.encodeTail(w)
+	w.Int(e.TablePos)
+	w.Int(e.TableSize)
+}
+
+func decodePlace(r *codec.Reader, segment SegmentID, size int64) Extent {
+	e := Extent{decodeBlockTail(r, r.Int(), r.Int()), segment, size, r.Int(), r.Int()}
+	r.Require(e.Pos+e.Size <= size && e.TablePos >= 0 && e.TableSize >= 0 && e.TableSize <= size-e.TablePos)
+	r.Require(e.TableSize <= batch.MaxSize && (e.TableSize > 0 || e.Size <= batch.MaxSize))
+	return e
+}
+
+func (e Extent) encode(w *codec.Writer) {
+	e.Segment.Encode(w)
+	w.Int(e.SegmentSize)
+	e.encodePlace(w)
+}
+
+func decodeExtent(r *codec.Reader) Extent { return decodePlace(r, DecodeSegmentID(r), r.Int()) }
+
+// tableCRC leaves out the envelope's own checksum: a CRC over data and its CRC is the same for all data.
+func tableCRC(table []byte) uint32 { return codec.Checksum(table[:max(0, len(table)-4)]) }
+
+// DecodeTable returns the extent's blocks, given the TableSize bytes at TablePos.
+func (e Extent) DecodeTable(table []byte) (blocks []Block, err error) {
+	err = blocksFormat.Decode(table, func(r *codec.Reader) {
+		offset, pos := e.Offset, e.Pos
+		blocks = codec.ReadList(r, func(r *codec.Reader) Block {
+			b := decodeBlockTail(r, offset, pos)
+			offset, pos = b.End, b.Pos+b.Size
+			r.Require(b.Size <= batch.MaxSize)
+			return b
+		})
+		r.Require(offset == e.End && pos == e.Pos+e.Size && tableCRC(table) == e.CRC)
+	})
+	return blocks, err
+}
+
+// Run is Size bytes of one partition's consecutive batches.
+type Run struct {
+	Partition PartitionID
+	Size      int
+}
+
+// SegmentRoom bounds the size of a segment that holds these runs.
+func SegmentRoom(runs []Run) int {
+	room := SegmentHeaderSize + codec.Overhead + binary.MaxVarintLen64 + trailerSize
+	for _, run := range runs {
+		// Any two neighbouring blocks hold more than BlockSize.
+		room += run.Size + maxDirectoryEntry + codec.Overhead + (2*run.Size/BlockSize+2)*maxBlockEntry
+	}
+	return room
+}
+
+// FinishSegment writes a header and a footer around runs that lie end to end in buf, from SegmentHeaderSize on.
+// buf needs SegmentRoom bytes. It returns the segment and each run's extent.
+func FinishSegment(id SegmentID, buf []byte, runs []Run) ([]byte, []Extent, error) {
+	copy(buf, segmentFormat.Encode(func(*codec.Writer) {}))
+	end := SegmentHeaderSize
+	for _, run := range runs {
+		end += run.Size
+	}
+	segment, pos := buf[:end], int64(SegmentHeaderSize)
+	extents := make([]Extent, len(runs))
+	for i, run := range runs {
+		blocks, err := splitBlocks(buf[pos:][:run.Size], pos)
+		if err != nil {
+			return nil, nil, fmt.Errorf("partition %s: %w", run.Partition, err)
+		}
+		e := Extent{Block: blocks[0], Segment: id}
+		if len(blocks) > 1 {
+			for _, b := range blocks[1:] {
+				e.End, e.Size, e.MaxTime = b.End, e.Size+b.Size, max(e.MaxTime, b.MaxTime)
+			}
+			table := blocksFormat.Encode(func(w *codec.Writer) { codec.WriteList(w, blocks, Block.encodeTail) })
+			e.TablePos, e.TableSize, e.CRC = int64(len(segment)), int64(len(table)), tableCRC(table)
+			segment = append(segment, table...)
+		}
+		extents[i], pos = e, pos+e.Size
+	}
+	directory := directoryFormat.Encode(func(w *codec.Writer) {
+		w.Uint(uint64(len(runs)))
+		for i, run := range runs {
+			run.Partition.Encode(w)
+			extents[i].encodePlace(w)
+		}
+	})
+	segment = binary.LittleEndian.AppendUint32(append(segment, directory...), uint32(len(directory)))
+	for i := range extents {
+		extents[i].SegmentSize = int64(len(segment))
+	}
+	return segment, extents, nil
+}
+
+func splitBlocks(data []byte, pos int64) (blocks []Block, err error) {
+	for rest := data; len(rest) > 0 || len(blocks) == 0; {
+		var b batch.Batch
+		if b, rest, err = batch.Split(rest); err != nil {
+			return nil, err
+		}
+		if len(blocks) == 0 || blocks[len(blocks)-1].Size+int64(len(b)) > BlockSize {
+			blocks = append(blocks, Block{Offset: b.BaseOffset(), MaxTime: b.MaxTime(), Pos: pos})
+		}
+		last := &blocks[len(blocks)-1]
+		last.End, last.MaxTime = b.EndOffset(), max(last.MaxTime, b.MaxTime())
+		last.Size, last.CRC = last.Size+int64(len(b)), codec.SeededChecksum(last.CRC, b)
+		pos += int64(len(b))
+	}
+	return blocks, nil
+}
+
+// SegmentContents reads a whole segment's directory, which lets it be understood without any manifest.
+func SegmentContents(id SegmentID, segment []byte) (map[PartitionID]Extent, error) {
+	if err := segmentFormat.DecodePrefix(segment, func(*codec.Reader) {}); err != nil {
+		return nil, err
+	}
+	end := int64(len(segment) - trailerSize)
+	start := max(0, end-int64(binary.LittleEndian.Uint32(segment[end:])))
+	contents := map[PartitionID]Extent{}
+	return contents, directoryFormat.Decode(segment[start:end], func(r *codec.Reader) {
+		r.Each(func() {
+			partition := DecodePartitionID(r)
+			contents[partition] = decodePlace(r, id, int64(len(segment)))
+		})
+	})
+}
