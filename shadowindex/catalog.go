@@ -28,7 +28,7 @@ type Placement struct {
 
 // Encode writes the topic's fields.
 func (t *Topic) Encode(w *codec.Writer) {
-	w.Raw(t.ID[:])
+	t.ID.Encode(w)
 	w.Text(t.Name)
 	codec.WriteList(w, slices.Sorted(maps.Keys(t.Configs)), func(name string, w *codec.Writer) {
 		w.Text(name)
@@ -85,7 +85,7 @@ func (c Contents) EncodeChanges(w *codec.Writer, old Contents) {
 	slices.SortFunc(deleted, ID.Compare)
 	w.Uint(c.Version)
 	w.Uint(uint64(c.Shards))
-	codec.WriteList(w, deleted, func(id ID, w *codec.Writer) { w.Raw(id[:]) })
+	codec.WriteList(w, deleted, ID.Encode)
 	codec.WriteList(w, changed, (*Topic).Encode)
 }
 

@@ -24,6 +24,9 @@ func NewID() ID {
 
 func (id ID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
 
+// Encode writes 16 bytes.
+func (id ID) Encode(w *codec.Writer) { w.Raw(id[:]) }
+
 // DecodeID reads 16 bytes.
 func DecodeID(r *codec.Reader) (id ID) {
 	r.Fill(id[:])
@@ -69,8 +72,8 @@ func (inc Incarnation) FirstProducerID() int64 { return int64(inc.Number-1) << p
 func (inc Incarnation) Encode() []byte {
 	return incarnationFormat.Encode(func(w *codec.Writer) {
 		w.Uint(uint64(inc.Number))
-		w.Raw(inc.Cluster[:])
-		w.Raw(inc.Claim[:])
+		inc.Cluster.Encode(w)
+		inc.Claim.Encode(w)
 		w.Int(inc.Time)
 		codec.WriteList(w, inc.Adopted, Head.encode)
 	})

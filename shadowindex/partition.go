@@ -25,7 +25,7 @@ func (p PartitionID) Compare(other PartitionID) int {
 
 // Encode writes the ID.
 func (p PartitionID) Encode(w *codec.Writer) {
-	w.Raw(p.Topic[:])
+	p.Topic.Encode(w)
 	w.Int(int64(p.Number))
 }
 

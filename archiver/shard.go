@@ -1,0 +1,204 @@
+package archiver
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"shadowlog/internal/buffer"
+	"shadowlog/internal/hot"
+	"shadowlog/shadowindex"
+)
+
+const (
+	// A partition with this much in one seal gets a segment of its own.
+	ownSegmentSize = 16 << 20
+	// One connection is slower than a disk, so several seals upload at once. They are published in order.
+	maxSealsInFlight = 4
+)
+
+// Seal fixes what one manifest holds. It is never changed in place.
+type Seal struct {
+	// Number is the manifest's number, and Time the leader's clock at the seal, in Unix milliseconds.
+	Number uint64
+	Time   int64
+	// Delta lacks extents. Its Garbage lists the segments that earlier attempts meant to upload.
+	Delta shadowindex.Delta
+	// Batches holds the new batches of each of Delta.Changes.
+	Batches [][]hot.Batch
+}
+
+// Shard is what the archiver needs of a shard.
+type Shard interface {
+	Chain
+	hot.Log
+	// SealAfter returns the oldest unarchived seal with a higher number.
+	SealAfter(number uint64) (Seal, bool)
+	// Intend commits that these segments may come to exist for a seal.
+	Intend(ctx context.Context, seal uint64, segments []shadowindex.SegmentID) error
+}
+
+// RunShard archives a shard's seals until ctx ends or a step fails. awaitCatalog blocks until a version of the
+// catalog is published: records of a topic that a restore would not know must not count as archived.
+func (a *Archiver) RunShard(ctx context.Context, s Shard, awaitCatalog func(ctx context.Context, version uint64) error) error {
+	p := publisher{Archiver: a, chain: s}
+	if err := p.resume(ctx); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	uploads := make(chan *upload, maxSealsInFlight-1)
+	group.Go(func() error {
+		defer close(uploads)
+		return a.startUploads(ctx, s, group, uploads)
+	})
+	group.Go(func() error {
+		for u := range uploads {
+			select {
+			case <-u.done:
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+			if err := awaitCatalog(ctx, u.Delta.CatalogVersion); err != nil {
+				return err
+			}
+			head := s.Head()
+			if head.Number+1 != u.Number {
+				return fmt.Errorf("%w: another leader archived seal %d", shadowindex.ErrStale, u.Number)
+			}
+			if err := p.publish(ctx, u.Delta.Manifest(head, u.Time)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return group.Wait()
+}
+
+func (a *Archiver) startUploads(ctx context.Context, s Shard, group *errgroup.Group, uploads chan<- *upload) error {
+	for after := uint64(0); ; {
+		var seal Seal
+		if err := s.Changed().Until(ctx, func() (found bool) { seal, found = s.SealAfter(after); return found }); err != nil {
+			return err
+		}
+		after = seal.Number
+		u := planUpload(seal, shadowindex.SegmentID{Incarnation: a.opts.Incarnation, Shard: s.Head().Chain, Attempt: newAttempt()})
+		select {
+		case uploads <- u:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		memory := min(int64(u.room), a.opts.Memory)
+		if err := a.memory.Acquire(ctx, memory); err != nil {
+			return err
+		}
+		group.Go(func() error {
+			defer a.memory.Release(memory)
+			err := a.upload(ctx, s, u)
+			if err == nil {
+				close(u.done)
+			}
+			return err
+		})
+	}
+}
+
+func newAttempt() uint64 {
+	var b [8]byte
+	_, _ = rand.Read(b[:]) // never fails
+	return binary.LittleEndian.Uint64(b[:])
+}
+
+// upload is one attempt to put a seal's batches in the bucket. When done is closed, Delta has its extents.
+type upload struct {
+	Seal
+	segments []segmentPlan
+	room     int
+	done     chan struct{}
+}
+
+type segmentPlan struct {
+	id      shadowindex.SegmentID
+	runs    []shadowindex.Run
+	changes []int // of each run, in Delta.Changes
+	// Its part of the upload's buffer, aligned so that a store can write it with direct I/O.
+	from, to int
+}
+
+func planUpload(seal Seal, id shadowindex.SegmentID) *upload {
+	u := &upload{Seal: seal, done: make(chan struct{})}
+	u.Delta.Changes = slices.Clone(u.Delta.Changes)
+	var shared segmentPlan
+	for i, batches := range seal.Batches {
+		switch run := (shadowindex.Run{Partition: u.Delta.Changes[i].ID, Size: hot.Size(batches)}); {
+		case run.Size >= ownSegmentSize:
+			u.segments = append(u.segments, segmentPlan{runs: []shadowindex.Run{run}, changes: []int{i}})
+		case run.Size > 0:
+			shared.runs, shared.changes = append(shared.runs, run), append(shared.changes, i)
+		}
+	}
+	if len(shared.runs) > 0 {
+		u.segments = append(u.segments, shared)
+	}
+	for i := range u.segments {
+		plan := &u.segments[i]
+		id.Part = uint32(i)
+		plan.id, plan.from, plan.to = id, u.room, u.room+buffer.RoundUp(shadowindex.SegmentRoom(plan.runs))
+		u.room = plan.to
+	}
+	return u
+}
+
+func (a *Archiver) upload(ctx context.Context, s Shard, u *upload) error {
+	if len(u.segments) == 0 {
+		return nil
+	}
+	ids := make([]shadowindex.SegmentID, len(u.segments))
+	for i, plan := range u.segments {
+		ids[i] = plan.id
+	}
+	if err := s.Intend(ctx, u.Number, ids); err != nil {
+		return err
+	}
+	buf := buffer.Get(u.room)
+	defer buf.Release()
+	segments, err := u.build(s, buf.B)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrUnreadable, err)
+	}
+	var puts errgroup.Group
+	for i, segment := range segments {
+		puts.Go(func() error { return a.createUnique(ctx, ids[i].Key(), segment) })
+	}
+	return puts.Wait()
+}
+
+// build reads the log once, in its own order, and scatters each batch to its place in its segment.
+func (u *upload) build(log hot.Log, buf []byte) ([][]byte, error) {
+	var runs []hot.Run
+	for _, plan := range u.segments {
+		pos := plan.from + shadowindex.SegmentHeaderSize
+		for i, run := range plan.runs {
+			runs = append(runs, hot.Run{Batches: u.Batches[plan.changes[i]], Dst: buf[pos:][:run.Size]})
+			pos += run.Size
+		}
+	}
+	if err := hot.Load(log, runs...); err != nil {
+		return nil, err
+	}
+	segments := make([][]byte, len(u.segments))
+	for i, plan := range u.segments {
+		segment, extents, err := shadowindex.FinishSegment(plan.id, buf[plan.from:plan.to:plan.to], plan.runs)
+		if err != nil {
+			return nil, err
+		}
+		segments[i] = segment
+		for j, change := range plan.changes {
+			u.Delta.Changes[change].Extents = extents[j : j+1]
+		}
+	}
+	return segments, nil
+}

@@ -1,0 +1,73 @@
+package archiver
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"shadowlog/remote"
+	"shadowlog/shadowindex"
+)
+
+var (
+	// ErrOverwrites means that the store ignores create-if-absent, on which the fence depends.
+	ErrOverwrites = errors.New("the store overwrites objects when told not to (it ignores If-None-Match)")
+	// ErrClaimed means that another node wrote the incarnation's record first.
+	ErrClaimed = errors.New("another cluster claimed the bucket first")
+)
+
+// Probe proves that the store takes writes, and refuses to overwrite.
+func Probe(ctx context.Context, store remote.Store) error {
+	for range 2 {
+		err := remote.Create(ctx, store, shadowindex.ProbeKey, []byte("Shadowlog checks create-if-absent with this object.\n"))
+		if errors.Is(err, remote.ErrExists) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return ErrOverwrites
+}
+
+// Claim writes an incarnation's record. This one write founds a cluster, or completes a restore.
+func Claim(ctx context.Context, store remote.Store, inc shadowindex.Incarnation) error {
+	record := inc.Encode()
+	found, err := createOrRead(ctx, store, shadowindex.IncarnationKey(inc.Number), record)
+	if err == nil && !bytes.Equal(found, record) {
+		return ErrClaimed
+	}
+	return err
+}
+
+// Fence ends a chain at its first free slot after head, and returns the chain's final head. It outruns a writer
+// that is still alive, and accepts a fence that is already there.
+func Fence(ctx context.Context, store remote.Store, incarnation uint32, head shadowindex.Head) (shadowindex.Head, error) {
+	for {
+		key := shadowindex.ManifestKey(incarnation, head.Chain, head.Number+1)
+		found, err := createOrRead(ctx, store, key, shadowindex.Fence(head, time.Now().UnixMilli()))
+		if err != nil {
+			return head, err
+		}
+		if head, err = head.Next(found); errors.Is(err, shadowindex.ErrFence) {
+			return head, nil
+		} else if err != nil {
+			return head, fmt.Errorf("%s: %w", key, err)
+		}
+	}
+}
+
+// CheckFence returns ErrFenced if the chain ends at head, so that an idle cluster learns of a restore too.
+func CheckFence(ctx context.Context, store remote.Store, incarnation uint32, head shadowindex.Head) error {
+	key := shadowindex.ManifestKey(incarnation, head.Chain, head.Number+1)
+	found, err := remote.Get(ctx, store, key)
+	if errors.Is(err, remote.ErrNotFound) {
+		return nil
+	}
+	if _, next := head.Next(found); errors.Is(next, shadowindex.ErrFence) {
+		return fmt.Errorf("%w: %s is a fence", ErrFenced, key)
+	}
+	return err
+}

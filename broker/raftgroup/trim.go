@@ -1,0 +1,106 @@
+package raftgroup
+
+import (
+	"errors"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"shadowlog/internal/wake"
+)
+
+const (
+	tidyEvery     = 500 * time.Millisecond
+	snapshotRetry = 2 * time.Second
+	// A start replays at most about this much log, unless the snapshot itself is large.
+	snapshotEveryBytes = 256 << 20
+	logPerSnapshotByte = 8
+)
+
+// Retention decides how much of a group's log stays.
+type Retention interface {
+	// Excess reports whether the log is larger than wanted.
+	Excess() bool
+	// Needed is the lowest index that must stay, whatever snapshot there is.
+	Needed() uint64
+	// Trimmed tells the new first index.
+	Trimmed(first uint64)
+}
+
+// Maintain snapshots and trims the log until the group closes. The log goes only up to the lower of what r needs
+// and the durable snapshot.
+func (g *Group[R]) Maintain(r Retention) {
+	// A snapshot can wait a long time for the bucket, and trimming must go on meanwhile.
+	wanted := make(chan struct{})
+	g.running.Go(func() { g.takeSnapshots(wanted) })
+	g.running.Go(func() {
+		defer close(wanted)
+		ticker := time.NewTicker(tidyEvery)
+		defer ticker.Stop()
+		for snapshotAt := int64(0); g.guard.failure() == nil; {
+			blocked := g.trim(r)
+			_, size := g.snapshots.Newest()
+			if written := g.Log.Written(); blocked || written-snapshotAt >= max(snapshotEveryBytes, logPerSnapshotByte*size) {
+				select {
+				case wanted <- struct{}{}:
+					snapshotAt = written
+				default:
+				}
+			}
+			select {
+			case <-ticker.C:
+			case <-g.tidy:
+			case <-g.ctx.Done():
+				return
+			}
+		}
+	})
+}
+
+// Tidy says that more of the log may be removable now.
+func (g *Group[R]) Tidy() { g.tidy.Ring() }
+
+// trim reports whether only a newer snapshot would let it go further.
+func (g *Group[R]) trim(r Retention) (blocked bool) {
+	for g.Log.Prepare(); r.Excess() || g.Log.Full(); {
+		below, ok := g.Log.Oldest()
+		snapshot, _ := g.snapshots.Newest()
+		// The entry at the snapshot's index stays too, so that the log always shows where it ends.
+		if !ok || below > r.Needed() || below > snapshot {
+			return ok && below <= r.Needed()
+		}
+		if _, err := g.Log.Trim(below); err != nil {
+			g.guard.fail(err)
+			return false
+		}
+		r.Trimmed(below)
+	}
+	return false
+}
+
+func (g *Group[R]) takeSnapshots(wanted <-chan struct{}) {
+	for failing := false; ; {
+		if _, ok := <-wanted; !ok {
+			return
+		}
+		before, _ := g.snapshots.Newest()
+		err := g.Snapshot()
+		if err != nil && !failing && g.ctx.Err() == nil {
+			g.opts.Logger.Warn("cannot save a snapshot, so the log cannot be trimmed", "error", err)
+		}
+		failing = err != nil
+		if after, _ := g.snapshots.Newest(); after > before {
+			g.Tidy()
+		} else {
+			wake.Sleep(g.ctx, snapshotRetry)
+		}
+	}
+}
+
+// Snapshot saves a snapshot, so that the next start need not replay the log.
+func (g *Group[R]) Snapshot() error {
+	if err := g.raft.Snapshot().Error(); !errors.Is(err, raft.ErrNothingNewToSnapshot) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,159 @@
+package shard
+
+import (
+	"errors"
+	"time"
+
+	"shadowlog/broker/raftgroup"
+	"shadowlog/internal/batch"
+	"shadowlog/internal/buffer"
+	"shadowlog/shadowindex"
+)
+
+// ErrBacklog means that the index of unarchived batches has reached its limit.
+var ErrBacklog = errors.New("too many batches are waiting for the bucket")
+
+const (
+	// An entry is closed once it would pass entrySize. A single larger batch gets an entry of its own.
+	entrySize = 1 << 20
+	// Full entries queue up behind the sync under way, and share the next one.
+	maxEntriesInFlight = 8
+	maxQueued          = 1024
+	// Each takes 40 bytes of memory until it is archived.
+	maxUnarchivedBatches = 32 << 20
+)
+
+// Batch is a checked batch for one partition. The shard sets *Result.
+type Batch struct {
+	Partition shadowindex.PartitionID
+	Data      batch.Batch
+	Result    *Result
+}
+
+// Append is batches that go into one entry.
+type Append struct {
+	Batches []Batch
+	// Done is called once, when every result is set and the shard has finished with the data. It must not block.
+	Done func()
+	size int
+}
+
+// Add adds a batch, unless that would make the entry too large.
+func (a *Append) Add(b Batch) bool {
+	size := a.size + maxBatchHeader + len(b.Data)
+	if size > entrySize && len(a.Batches) > 0 {
+		return false
+	}
+	a.Batches, a.size = append(a.Batches, b), size
+	return true
+}
+
+// Submit queues an append behind the earlier ones. It blocks while the queue is full.
+func (s *Shard) Submit(a *Append) { s.queue <- a }
+
+// flight is an entry that Raft has not answered yet.
+type flight struct {
+	proposal raftgroup.Proposal[[]Result]
+	entry    *buffer.Buffer
+	appends  []*Append
+}
+
+func (s *Shard) startAppending() {
+	// One more than maxEntriesInFlight, for a seal.
+	flights, landed := make(chan flight, maxEntriesInFlight+1), make(chan struct{}, maxEntriesInFlight+1)
+	s.running.Go(func() {
+		defer close(flights)
+		(&packer{Shard: s, flights: flights, landed: landed}).run()
+	})
+	s.running.Go(func() {
+		for f := range flights {
+			results, err := f.proposal.Wait()
+			landed <- struct{}{}
+			f.entry.Release()
+			answer(f.appends, results, err)
+		}
+	})
+}
+
+func answer(appends []*Append, results []Result, err error) {
+	for _, a := range appends {
+		for _, b := range a.Batches {
+			if err != nil {
+				*b.Result = Result{Err: err}
+			} else {
+				*b.Result, results = results[0], results[1:]
+			}
+		}
+		a.Done()
+	}
+}
+
+// packer turns appends into entries. An idle shard proposes at once. A busy one gathers until the entry is full
+// or the log falls idle, so the load sets the size of the group and no timer is needed.
+type packer struct {
+	*Shard
+	flights  chan<- flight
+	landed   <-chan struct{}
+	inFlight int
+	gathered []*Append
+	size     int
+}
+
+func (p *packer) run() {
+	for {
+		if p.size >= entrySize || p.size > 0 && p.inFlight == 0 && len(p.queue) == 0 {
+			p.propose()
+		}
+		select {
+		case <-p.landed:
+			p.inFlight--
+		case a, open := <-p.queue:
+			if !open {
+				answer(p.gathered, nil, raftgroup.ErrNotLeader)
+				return
+			}
+			if p.size > 0 && p.size+a.size > entrySize {
+				p.propose()
+			}
+			p.gathered, p.size = append(p.gathered, a), p.size+a.size
+		}
+	}
+}
+
+func (p *packer) propose() {
+	appends, size := p.gathered, int64(p.size)
+	p.gathered, p.size = nil, 0
+	for ; p.inFlight >= maxEntriesInFlight; p.inFlight-- {
+		<-p.landed
+	}
+	if err := p.refusal(); err != nil {
+		answer(appends, nil, err)
+		return
+	}
+	now := time.Now().UnixMilli()
+	if p.sinceSeal.Add(size) > p.opts.SealBytes {
+		p.sinceSeal.Store(size)
+		p.launch(flight{proposal: p.group.Propose(sealEntry(now))})
+	}
+	entry := produceEntry(now, appends)
+	p.launch(flight{p.group.Propose(entry.B), entry, appends})
+}
+
+func (p *packer) launch(f flight) {
+	p.inFlight++
+	p.flights <- f
+}
+
+func (s *Shard) refusal() error {
+	switch {
+	case s.group.Log.Full():
+		return raftgroup.ErrDiskFull
+	case !s.Serving():
+		return raftgroup.ErrNotLeader
+	case look(s.machine, func(s *state) bool {
+		return s.hotBatches > maxUnarchivedBatches && s.unarchived().batches > maxUnarchivedBatches
+	}):
+		return ErrBacklog
+	}
+	return nil
+}

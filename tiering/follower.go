@@ -1,0 +1,231 @@
+package tiering
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"shadowlog/internal/wake"
+	"shadowlog/remote"
+	"shadowlog/shadowindex"
+)
+
+// Listing costs more than getting, so a follower looks for a newer incarnation or checkpoint only this often,
+// or when it meets a fence.
+const listEvery = 30 * time.Second
+
+// Follower keeps a copy of another cluster's index, by getting and listing its bucket.
+type Follower struct {
+	store    remote.Store
+	interval time.Duration
+	logger   *slog.Logger
+	// Changed fires when the catalog changes, and Bells ring when any partition may have.
+	Changed wake.Signal
+	Bells   wake.Bells[shadowindex.PartitionID]
+
+	hurry    wake.Bell
+	finished wake.Signal
+	listedAt time.Time // owned by the poller
+
+	mu sync.RWMutex
+	// The poller alone changes the mirror, and reads it without the lock.
+	mirror        *mirror
+	begun, ended  uint64 // polls
+	lastErr       error
+	lastSucceeded time.Time
+}
+
+// mirror is one incarnation's index.
+type mirror struct {
+	source  Source
+	catalog *shadowindex.Catalog
+	shards  map[shadowindex.ChainID]*shadowindex.Shard
+	fenced  atomic.Bool
+}
+
+// NewFollower returns a follower that knows nothing until its first Poll.
+func NewFollower(store remote.Store, interval time.Duration, logger *slog.Logger) *Follower {
+	return &Follower{store: store, interval: interval, logger: logger, hurry: wake.NewBell()}
+}
+
+// Run polls until ctx ends. While the bucket is unreachable the follower keeps what it has.
+func (f *Follower) Run(ctx context.Context) {
+	ticker := time.NewTicker(f.interval)
+	defer ticker.Stop()
+	for failing := false; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-f.hurry:
+		}
+		err := f.Poll(ctx)
+		if err != nil && !failing && ctx.Err() == nil {
+			f.logger.Warn("cannot follow the origin's bucket; serving what is known", "error", err)
+		} else if err == nil && failing {
+			f.logger.Info("following the origin's bucket again")
+		}
+		failing = err != nil
+	}
+}
+
+// Refresh waits for a poll that starts after the call, and returns its error. It needs Run.
+func (f *Follower) Refresh(ctx context.Context) (err error) {
+	f.mu.RLock()
+	want := f.begun + 1
+	f.mu.RUnlock()
+	f.hurry.Ring()
+	waitErr := f.finished.Until(ctx, func() bool {
+		f.mu.RLock()
+		defer f.mu.RUnlock()
+		err = f.lastErr
+		return f.ended >= want
+	})
+	return errors.Join(waitErr, err)
+}
+
+// Poll looks at the bucket once. It must not run beside Run.
+func (f *Follower) Poll(ctx context.Context) error {
+	f.locked(func() { f.begun++ })
+	err := f.poll(ctx)
+	f.locked(func() {
+		if f.ended, f.lastErr = f.begun, err; err == nil {
+			f.lastSucceeded = time.Now()
+		}
+	})
+	f.finished.Fire()
+	return err
+}
+
+func (f *Follower) locked(change func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	change()
+}
+
+func (f *Follower) poll(ctx context.Context) error {
+	m := f.mirror
+	if m != nil {
+		list := time.Since(f.listedAt) >= listEvery
+		if err := f.update(ctx, m, list); (err != nil || !list) && !m.fenced.Load() {
+			return err
+		}
+	}
+	newest, err := Newest(ctx, f.store)
+	if err != nil {
+		return err
+	}
+	f.listedAt = time.Now()
+	switch {
+	case m != nil && newest.Cluster != m.source.Cluster:
+		f.listedAt = time.Time{}
+		return fmt.Errorf("the bucket now holds cluster %s, not %s: restart this node to follow it", newest.Cluster, m.source.Cluster)
+	case m != nil && newest.Number <= m.source.Number:
+		return nil
+	}
+	next := &mirror{source: newest, shards: map[shadowindex.ChainID]*shadowindex.Shard{}}
+	if next.catalog, err = newest.Catalog(ctx, ToEnd); err == nil {
+		err = f.update(ctx, next, false)
+	}
+	if err == nil {
+		f.locked(func() { f.mirror = next })
+		f.Changed.Fire()
+		f.Bells.RingAll()
+	}
+	return err
+}
+
+// update brings each chain up to date on its own, so that one damaged chain does not hold back the others.
+func (f *Follower) update(ctx context.Context, m *mirror, list bool) error {
+	version := m.catalog.Version
+	catalogErr := follow(ctx, f, m, catalogChain, m.catalog, list, func(c *shadowindex.Catalog) { m.catalog = c })
+	if m.catalog.Version != version {
+		f.Changed.Fire()
+		f.Bells.RingAll()
+	}
+	var updates errgroup.Group
+	updates.SetLimit(maxParallelGets)
+	for id := shadowindex.ChainID(1); id <= m.catalog.Shards; id++ {
+		updates.Go(func() error { return f.updateShard(ctx, m, id, list) })
+	}
+	return errors.Join(catalogErr, updates.Wait())
+}
+
+func (f *Follower) updateShard(ctx context.Context, m *mirror, id shadowindex.ChainID, list bool) (err error) {
+	f.mu.RLock()
+	shard := m.shards[id]
+	f.mu.RUnlock()
+	set := func(s *shadowindex.Shard) { m.shards[id], shard = s, s }
+	var before shadowindex.Head
+	if shard != nil {
+		before = shard.Head()
+		err = follow(ctx, f, m, shardChain(id), shard, list, set)
+	} else if shard, err = shardChain(id).load(ctx, m.source, ToEnd); err != nil {
+		return err
+	} else {
+		f.locked(func() { set(shard) })
+	}
+	if shard.Head() != before {
+		f.Bells.RingAll()
+	}
+	return err
+}
+
+// follow applies a chain's new manifests. With list set it also jumps to a newer checkpoint, which gets it past
+// a manifest that is missing or damaged.
+func follow[S shadowindex.State](ctx context.Context, f *Follower, m *mirror, c chain[S], state S, list bool, replace func(S)) error {
+	fenced, err := m.source.advance(ctx, state.Head(), ToEnd, func(manifest []byte) (err error) {
+		f.locked(func() { err = state.Apply(manifest) })
+		return err
+	})
+	if fenced {
+		m.fenced.Store(true)
+	}
+	if !list {
+		return err
+	}
+	newer, found, listErr := c.checkpoint(ctx, m.source, state.Head().Number, ToEnd)
+	if !found {
+		return errors.Join(err, listErr)
+	}
+	f.locked(func() { replace(newer) })
+	return follow(ctx, f, m, c, newer, false, replace)
+}
+
+// Catalog returns the origin's topics. It is empty before the first successful poll.
+func (f *Follower) Catalog() shadowindex.Contents {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	if f.mirror == nil {
+		return shadowindex.Contents{}
+	}
+	return f.mirror.catalog.Contents
+}
+
+// LastSucceeded is when a poll last reached the end of every chain.
+func (f *Follower) LastSucceeded() time.Time {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.lastSucceeded
+}
+
+// Partition returns a partition of the catalog. It reports false until the partition's shard is loaded.
+func (f *Follower) Partition(shard shadowindex.ChainID, id shadowindex.PartitionID) (Partition, bool) {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	if f.mirror == nil || f.mirror.shards[shard] == nil {
+		return Partition{}, false
+	}
+	view := Partition{ID: id, Store: f.store}
+	if p := f.mirror.shards[shard].Partitions[id]; p != nil {
+		view.Start, view.End, view.Epochs, view.Extents = p.Start, p.End, p.Epochs, p.Extents
+		view.Epoch = max(0, p.Epochs.Last())
+	}
+	return view, true
+}

@@ -1,0 +1,196 @@
+package tiering
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+
+	"shadowlog/internal/codec"
+	"shadowlog/remote"
+	"shadowlog/shadowindex"
+)
+
+// ErrNoCluster means that a bucket holds no incarnation record.
+var ErrNoCluster = errors.New("the bucket holds no cluster")
+
+const (
+	// ToEnd loads a chain as far as it goes.
+	ToEnd = math.MaxUint64
+	// The most manifests, or chains, that are fetched at once.
+	maxParallelGets = 16
+)
+
+// Source is one incarnation of a cluster in a bucket.
+type Source struct {
+	Store remote.Store
+	shadowindex.Incarnation
+}
+
+// Newest returns the latest incarnation in a bucket.
+func Newest(ctx context.Context, store remote.Store) (Source, error) {
+	numbers, err := listNumbers(ctx, store, shadowindex.IncarnationPrefix, "")
+	if err != nil {
+		return Source{}, err
+	}
+	if len(numbers) == 0 {
+		return Source{}, ErrNoCluster
+	}
+	return openSource(ctx, store, uint32(numbers[len(numbers)-1]))
+}
+
+func openSource(ctx context.Context, store remote.Store, number uint32) (Source, error) {
+	key := shadowindex.IncarnationKey(number)
+	raw, err := remote.Get(ctx, store, key)
+	if err != nil {
+		return Source{}, err
+	}
+	inc, err := shadowindex.DecodeIncarnation(raw)
+	if err == nil && inc.Number != number {
+		err = fmt.Errorf("it is %w: it holds the record of incarnation %d", codec.ErrDamaged, inc.Number)
+	}
+	if err != nil {
+		return Source{}, fmt.Errorf("%s: %w", key, err)
+	}
+	return Source{store, inc}, nil
+}
+
+// listNumbers returns the numbers of the keys under a prefix, in order.
+func listNumbers(ctx context.Context, store remote.Store, prefix, after string) (numbers []uint64, err error) {
+	keys, err := remote.List(ctx, store, prefix, after)
+	for _, key := range keys {
+		if n, ok := shadowindex.KeyNumber(prefix, key); ok {
+			numbers = append(numbers, n)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers, err
+}
+
+// chain says how to make one chain's state.
+type chain[S shadowindex.State] struct {
+	id     shadowindex.ChainID
+	empty  func() S
+	decode func(checkpoint []byte) (S, error)
+}
+
+var catalogChain = chain[*shadowindex.Catalog]{
+	shadowindex.CatalogChain, func() *shadowindex.Catalog { return &shadowindex.Catalog{} }, shadowindex.DecodeCatalog,
+}
+
+func shardChain(id shadowindex.ChainID) chain[*shadowindex.Shard] {
+	return chain[*shadowindex.Shard]{id, func() *shadowindex.Shard { return shadowindex.NewShard(id) }, shadowindex.DecodeShard}
+}
+
+// Catalog loads the catalog up to a manifest, or ToEnd.
+func (s Source) Catalog(ctx context.Context, upTo uint64) (*shadowindex.Catalog, error) {
+	return catalogChain.load(ctx, s, upTo)
+}
+
+// FirstCatalog loads the catalog that the incarnation starts with.
+func (s Source) FirstCatalog(ctx context.Context) (*shadowindex.Catalog, error) {
+	return catalogChain.inherited(ctx, s)
+}
+
+// FirstShard loads the state that a shard starts the incarnation with. If it adopted nothing, no request is made.
+func (s Source) FirstShard(ctx context.Context, id shadowindex.ChainID) (*shadowindex.Shard, error) {
+	return shardChain(id).inherited(ctx, s)
+}
+
+func (c chain[S]) load(ctx context.Context, from Source, upTo uint64) (S, error) {
+	state, found, err := c.checkpoint(ctx, from, 0, upTo)
+	if err == nil && !found {
+		state, err = c.inherited(ctx, from)
+	}
+	if err != nil {
+		return state, err
+	}
+	if _, err = from.advance(ctx, state.Head(), upTo, state.Apply); err == nil && upTo != ToEnd && state.Head().Number != upTo {
+		err = from.missing(state.Head())
+	}
+	return state, err
+}
+
+func (s Source) missing(after shadowindex.Head) error {
+	return fmt.Errorf("manifest %s is missing", shadowindex.ManifestKey(s.Number, after.Chain, after.Number+1))
+}
+
+func (c chain[S]) inherited(ctx context.Context, from Source) (state S, err error) {
+	start := from.Start(c.id)
+	if start.Number == 0 {
+		return c.empty(), nil
+	}
+	previous, err := openSource(ctx, from.Store, from.Number-1)
+	if err != nil {
+		return state, err
+	}
+	if state, err = c.load(ctx, previous, start.Number); err == nil && state.Head() != start {
+		err = fmt.Errorf("%s is not the manifest that incarnation %d adopted: %w",
+			shadowindex.ManifestKey(previous.Number, c.id, start.Number), from.Number, shadowindex.ErrStale)
+	}
+	return state, err
+}
+
+// checkpoint loads the newest sound checkpoint in (after, upTo]. A damaged one is passed over, since the
+// manifests hold all that it does.
+func (c chain[S]) checkpoint(ctx context.Context, from Source, after, upTo uint64) (state S, found bool, err error) {
+	prefix := shadowindex.CheckpointPrefix(from.Number, c.id)
+	numbers, err := listNumbers(ctx, from.Store, prefix, shadowindex.CheckpointKey(from.Number, c.id, after))
+	if err != nil {
+		return state, false, err
+	}
+	for _, n := range slices.Backward(numbers) {
+		if n > upTo {
+			continue
+		}
+		key := shadowindex.CheckpointKey(from.Number, c.id, n)
+		raw, err := remote.Get(ctx, from.Store, key)
+		if err != nil {
+			return state, false, err
+		}
+		if state, err = c.decode(raw); errors.Is(err, codec.ErrNewer) {
+			return state, false, fmt.Errorf("%s: %w", key, err)
+		}
+		if err == nil && state.Head().Chain == c.id && state.Head().Number == n {
+			return state, true, nil
+		}
+	}
+	return state, false, nil
+}
+
+// advance applies the manifests after head until one is missing or is a fence. It asks for more at once the
+// more it finds, so a poll costs one request and a long catch-up few round trips.
+func (s Source) advance(ctx context.Context, head shadowindex.Head, upTo uint64, apply func([]byte) error) (fenced bool, _ error) {
+	type result struct {
+		key string
+		raw []byte
+		err error
+	}
+	for at := head.Number; at < upTo; {
+		results := make([]result, min(max(1, at-head.Number), maxParallelGets, upTo-at))
+		var gets sync.WaitGroup
+		for i := range results {
+			r := &results[i]
+			at++
+			r.key = shadowindex.ManifestKey(s.Number, head.Chain, at)
+			gets.Go(func() { r.raw, r.err = remote.Get(ctx, s.Store, r.key) })
+		}
+		gets.Wait()
+		for _, r := range results {
+			if errors.Is(r.err, remote.ErrNotFound) {
+				return false, nil
+			}
+			if r.err != nil {
+				return false, r.err
+			}
+			if err := apply(r.raw); errors.Is(err, shadowindex.ErrFence) {
+				return true, nil
+			} else if err != nil {
+				return false, fmt.Errorf("%s: %w", r.key, err)
+			}
+		}
+	}
+	return false, nil
+}

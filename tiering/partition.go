@@ -1,0 +1,115 @@
+// Package tiering reads an offset or a time wherever it lives: in the hot tier, the cache or the bucket.
+// It also loads a bucket's index, to follow another cluster or to restore one. It never writes to a bucket.
+//
+// Reads run on their callers' goroutines. Downloads belong to the Reader, and end with its Close.
+package tiering
+
+import (
+	"sort"
+
+	"shadowlog/internal/hot"
+	"shadowlog/remote"
+	"shadowlog/shadowindex"
+)
+
+// Partition is a partition at one instant. It shares its slices with the live state and must not change them.
+// The hot tier and the bucket overlap, and together hold every offset. On a read replica Hot is empty.
+type Partition struct {
+	ID shadowindex.PartitionID
+	// The partition holds offsets [Start, End).
+	Start, End int64
+	// Epoch is the current leader epoch, which may have no records yet.
+	Epoch  int32
+	Epochs shadowindex.Epochs
+
+	Hot []hot.Batch
+	Log hot.Log
+
+	Extents []shadowindex.Extent
+	Store   remote.Store
+}
+
+// HotStart is the first offset on local disk.
+func (p *Partition) HotStart() int64 {
+	if len(p.Hot) == 0 {
+		return p.End
+	}
+	return p.Hot[0].Offset
+}
+
+// ArchivedEnd is the first offset that is not in the bucket.
+func (p *Partition) ArchivedEnd() int64 {
+	if len(p.Extents) == 0 {
+		return p.Start
+	}
+	return p.Extents[len(p.Extents)-1].End
+}
+
+// EpochAt is the leader epoch of an offset. The end of the log belongs to the current one.
+func (p *Partition) EpochAt(offset int64) int32 {
+	if offset >= p.End {
+		return p.Epoch
+	}
+	return p.Epochs.At(offset)
+}
+
+// EpochEnd answers OffsetForLeaderEpoch as Kafka does: the newest epoch up to the one asked for, and the offset
+// after its last record. An epoch from the future gives -1 and -1.
+func (p *Partition) EpochEnd(epoch int32) (found int32, end int64) {
+	if epoch < 0 || epoch > p.Epoch {
+		return -1, -1
+	}
+	after := sort.Search(len(p.Epochs), func(i int) bool { return p.Epochs[i].Epoch > epoch })
+	found, end = epoch, p.End
+	if after > 0 && epoch != p.Epoch {
+		found = p.Epochs[after-1].Epoch
+	}
+	if after < len(p.Epochs) {
+		end = p.Epochs[after].Start
+	}
+	return found, end
+}
+
+// MaxTime is the largest record timestamp, or -1.
+func (p *Partition) MaxTime() int64 {
+	latest := int64(-1)
+	for i := range p.Extents {
+		latest = max(latest, p.Extents[i].MaxTime)
+	}
+	for i := range p.Hot {
+		latest = max(latest, p.Hot[i].MaxTime)
+	}
+	return latest
+}
+
+// Request asks for whole batches, from the one that holds Offset.
+type Request struct {
+	Offset   int64
+	MaxBytes int
+	// AtLeastOne allows a first batch above MaxBytes, and a wait for memory. A caller sets it only while it holds
+	// no other records, so that two callers cannot wait for each other.
+	AtLeastOne bool
+}
+
+func (r Request) fits(have, more int) bool {
+	return have+more <= r.MaxBytes || have == 0 && r.AtLeastOne
+}
+
+// HotSize is the number of bytes that a request at or above HotStart would get.
+func (p *Partition) HotSize(req Request) int {
+	_, size := p.hotBatches(req)
+	return size
+}
+
+func (p *Partition) hotBatches(req Request) (batches []hot.Batch, size int) {
+	batches = p.Hot[sort.Search(len(p.Hot), func(i int) bool { return p.Hot[i].End() > req.Offset }):]
+	n := 0
+	for ; n < len(batches) && req.fits(size, int(batches[n].Size)); n++ {
+		size += int(batches[n].Size)
+	}
+	return batches[:n], size
+}
+
+func (p *Partition) extentsFrom(offset int64) []shadowindex.Extent {
+	return p.Extents[sort.Search(len(p.Extents), func(i int) bool { return p.Extents[i].End > offset }):]
+}
