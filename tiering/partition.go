@@ -95,14 +95,32 @@ func (r Request) fits(have, more int) bool {
 	return have+more <= r.MaxBytes || have == 0 && r.AtLeastOne
 }
 
-// HotSize is the number of bytes that a request at or above HotStart would get.
-func (p *Partition) HotSize(req Request) int {
-	_, size := p.hotBatches(req)
+// HotBytesFrom counts the bytes from an offset in the hot tier on, up to a limit.
+func (p *Partition) HotBytesFrom(offset int64, limit int) (size int) {
+	for _, b := range p.hotFrom(offset) {
+		if size += int(b.Size); size >= limit {
+			return limit
+		}
+	}
 	return size
 }
 
+// ColdSize is the most that a request below HotStart can get within its MaxBytes.
+func (p *Partition) ColdSize(req Request) (size int) {
+	for _, e := range p.extentsFrom(req.Offset) {
+		if size += int(e.Size); size >= req.MaxBytes {
+			return max(0, req.MaxBytes)
+		}
+	}
+	return size
+}
+
+func (p *Partition) hotFrom(offset int64) []hot.Batch {
+	return p.Hot[sort.Search(len(p.Hot), func(i int) bool { return p.Hot[i].End() > offset }):]
+}
+
 func (p *Partition) hotBatches(req Request) (batches []hot.Batch, size int) {
-	batches = p.Hot[sort.Search(len(p.Hot), func(i int) bool { return p.Hot[i].End() > req.Offset }):]
+	batches = p.hotFrom(req.Offset)
 	n := 0
 	for ; n < len(batches) && req.fits(size, int(batches[n].Size)); n++ {
 		size += int(batches[n].Size)

@@ -55,7 +55,6 @@ type result struct {
 // View is the controller's state at one instant. It is never changed, so it is read without a lock.
 type View struct {
 	shadowindex.Contents
-	ByName map[string]*shadowindex.Topic
 
 	adopted        bool
 	nextProducerID int64
@@ -68,17 +67,6 @@ type View struct {
 func emptyView() *View {
 	return &View{ledger: archiver.Ledger[*shadowindex.Catalog]{Published: &shadowindex.Catalog{}}}
 }
-
-// ByName indexes topics by name.
-func ByName(c shadowindex.Contents) map[string]*shadowindex.Topic {
-	byName := make(map[string]*shadowindex.Topic, len(c.Topics))
-	for _, t := range c.Topics {
-		byName[t.Name] = t
-	}
-	return byName
-}
-
-func (v *View) setContents(c shadowindex.Contents) { v.Contents, v.ByName = c, ByName(c) }
 
 // apply returns the view after an entry. An error means that the entry cannot be understood.
 func (v *View) apply(entry []byte) (*View, result, error) {
@@ -94,7 +82,7 @@ func (v *View) apply(entry []byte) (*View, result, error) {
 		if firstProducerID := r.Int(); !v.adopted {
 			next.adopted, next.ledger.Published = true, first
 			next.nextProducerID, next.producerIDsAtDelete = firstProducerID, firstProducerID
-			next.setContents(first.Contents)
+			next.Contents = first.Contents
 		}
 	case kindShards:
 		if shards := shadowindex.ChainID(r.Uint32()); shards > v.Shards {
@@ -167,7 +155,7 @@ func (v *View) create(specs []Spec) []error {
 			names[unified(spec.Name)], total, contents.Version = spec.Name, total+int(spec.Partitions), v.Version+1
 		}
 	}
-	v.setContents(contents)
+	v.Contents = contents
 	return errs
 }
 
@@ -192,7 +180,7 @@ func (v *View) delete(ids []shadowindex.ID) []error {
 		delete(contents.Topics, id)
 		contents.Version, v.producerIDsAtDelete = v.Version+1, v.nextProducerID
 	}
-	v.setContents(contents)
+	v.Contents = contents
 	return errs
 }
 
@@ -210,7 +198,7 @@ func decodeView(raw []byte) (*View, error) {
 	v := &View{}
 	return v, snapshotFormat.Decode(raw, func(r *codec.Reader) {
 		v.adopted, v.nextProducerID, v.producerIDsAtDelete = r.Bool(), r.Int(), r.Int()
-		v.setContents(v.DecodeChanges(r))
+		v.Contents = v.DecodeChanges(r)
 		v.ledger = archiver.DecodeLedger(r, shadowindex.DecodeCatalog)
 	})
 }

@@ -1,0 +1,202 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"shadowlog/archiver"
+	"shadowlog/internal/vfs"
+	"shadowlog/remote"
+	"shadowlog/remote/file"
+	"shadowlog/remote/s3"
+	"shadowlog/shadowindex"
+	"shadowlog/tiering"
+)
+
+const (
+	// A new node needs its bucket. One that has run before goes on without it sooner.
+	firstContactTimeout = 20 * time.Second
+	laterContactTimeout = 4 * time.Second
+)
+
+// StoreOpener connects to a bucket.
+type StoreOpener func(context.Context, vfs.FS, remote.Location) (remote.Store, error)
+
+// OpenStore connects to a bucket with its provider's client.
+func OpenStore(ctx context.Context, fsys vfs.FS, at remote.Location) (remote.Store, error) {
+	if at.Scheme == remote.SchemeFile {
+		return file.New(fsys, at.Path), nil
+	}
+	return s3.New(ctx, at)
+}
+
+// bucket is a store, and the flag that named it.
+type bucket struct {
+	*remote.Metered
+	at   remote.Location
+	flag string
+}
+
+func (n *Node) openBucket(ctx context.Context, flag string, at remote.Location) (bucket, error) {
+	store, err := n.config.OpenStore(ctx, n.disk, at)
+	return bucket{&remote.Metered{Store: store}, at, flag}, err
+}
+
+// misconfigured reports whether the bucket has answered that it will not do, as opposed to being down.
+func misconfigured(err error) bool {
+	return errors.Is(err, remote.ErrDenied) || errors.Is(err, remote.ErrNoBucket) ||
+		errors.Is(err, archiver.ErrOverwrites) || errors.Is(err, tiering.ErrNoCluster)
+}
+
+// advise says what to do about a failure to use the bucket.
+func (b bucket) advise(err error) error { return advice{b.remedy(err)} }
+
+func (b bucket) remedy(err error) error {
+	switch {
+	case errors.Is(err, remote.ErrDenied) && b.at.Scheme == remote.SchemeFile:
+		return fmt.Errorf("cannot use --%s (%w): give this user access to the folder", b.flag, err)
+	case errors.Is(err, remote.ErrDenied):
+		return fmt.Errorf("cannot use --%s (%w): check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile or role, and its permissions", b.flag, err)
+	case errors.Is(err, remote.ErrNoBucket):
+		return fmt.Errorf("cannot use --%s (%w): create it, or correct the URL and its region", b.flag, err)
+	case errors.Is(err, archiver.ErrOverwrites):
+		return fmt.Errorf("cannot use --%s %s, because %w: use a store with conditional writes", b.flag, b.at, err)
+	case errors.Is(err, tiering.ErrNoCluster):
+		return fmt.Errorf("--%s %s holds no cluster: give the URL that the cluster wrote to, with its prefix", b.flag, b.at)
+	}
+	return fmt.Errorf("cannot use --%s %s (%w): check the URL, and that the store is up and whole", b.flag, b.at, err)
+}
+
+func (b bucket) newest(ctx context.Context, timeout time.Duration) (tiering.Source, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return tiering.Newest(ctx, b)
+}
+
+// joinBucket makes the bucket this node's, or makes sure that it still is. It reports whether the bucket answered.
+func (n *Node) joinBucket(ctx context.Context, hasIdentity bool) (reached bool, err error) {
+	switch url := n.bucket.at.String(); {
+	case hasIdentity && n.identity.claimed:
+		return n.recheckBucket(ctx)
+	case !hasIdentity || n.identity.bucket != url:
+		n.identity = identity{nodeID: n.config.NodeID, bucket: url}
+		if n.identity.incarnation, err = n.nextIncarnation(ctx); err != nil {
+			return false, err
+		}
+		// Saved before it is claimed, so that after a crash the node knows the record for its own.
+		if err := n.saveIdentity(); err != nil {
+			return false, err
+		}
+	}
+	if err := archiver.Claim(ctx, n.bucket, n.identity.incarnation); errors.Is(err, archiver.ErrClaimed) {
+		_ = n.disk.Remove(n.path(identityName)) // if it stays, the next start gets here again
+		return false, fmt.Errorf("%w: use --follow to read it, or give this node another --bucket", err)
+	} else if err != nil {
+		return false, n.bucket.advise(err)
+	}
+	n.identity.claimed = true
+	return true, n.saveIdentity()
+}
+
+// nextIncarnation prepares the record that founds a cluster, or that takes one over.
+func (n *Node) nextIncarnation(ctx context.Context) (shadowindex.Incarnation, error) {
+	next := shadowindex.Incarnation{Number: 1, Cluster: shadowindex.NewID(), Claim: shadowindex.NewID(), Time: time.Now().UnixMilli()}
+	b, restore := n.bucket, n.config.Restore
+	if b.at.Scheme == remote.SchemeFile && !restore {
+		if err := vfs.MkdirAll(n.disk, b.at.Path); err != nil {
+			return next, fmt.Errorf("cannot create the bucket's folder (%w): choose another --bucket", err)
+		}
+	}
+	old, err := b.newest(ctx, firstContactTimeout)
+	switch {
+	case err == nil && !restore:
+		return next, fmt.Errorf("bucket %s already holds cluster %s: use --follow to read it, --restore to take it over, or another prefix",
+			b.at, old.Cluster)
+	case err == nil || errors.Is(err, tiering.ErrNoCluster) && !restore:
+		err = archiver.Probe(ctx, b)
+	}
+	if err == nil && restore {
+		next.Number, next.Cluster = old.Number+1, old.Cluster
+		next.Adopted, err = n.fenceAll(ctx, old)
+	}
+	if err != nil {
+		return next, b.advise(err)
+	}
+	return next, nil
+}
+
+// fenceAll ends every chain of the old incarnation, and returns where. The catalog goes first: a shard publishes
+// nothing about a topic that the catalog has not, so after that no shard outside it can matter.
+func (n *Node) fenceAll(ctx context.Context, old tiering.Source) ([]shadowindex.Head, error) {
+	if old.Number >= shadowindex.MaxIncarnation {
+		return nil, fmt.Errorf("the cluster has been restored %d times, which is the limit", old.Number-1)
+	}
+	plan, err := old.PlanRestore(ctx)
+	if err != nil {
+		return nil, err
+	}
+	n.config.Logger.Info("restoring", "cluster", old.Cluster, "topics", len(plan.Catalog.Topics), "incarnation", old.Number+1)
+	head, err := archiver.Fence(ctx, n.bucket, old.Number, plan.Catalog.Head())
+	if err == nil && head != plan.Catalog.Head() {
+		plan, err = old.PlanRestore(ctx) // the old cluster is alive, and may have more shards by now
+	}
+	adopted := []shadowindex.Head{head}
+	for i := 0; i < len(plan.Shards) && err == nil; i++ {
+		head, err = archiver.Fence(ctx, n.bucket, old.Number, plan.Shards[i])
+		adopted = append(adopted, head)
+	}
+	return adopted, err
+}
+
+func (n *Node) recheckBucket(ctx context.Context) (reached bool, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, laterContactTimeout)
+	defer cancel()
+	b, own := n.bucket, n.identity.incarnation
+	newest, err := tiering.Newest(ctx, b)
+	switch {
+	case err != nil:
+	case newest.Cluster != own.Cluster:
+		return false, fmt.Errorf("bucket %s holds cluster %s, and this data directory is of cluster %s: start it with --bucket %s",
+			b.at, newest.Cluster, own.Cluster, n.identity.bucket)
+	case newest.Number > own.Number:
+		return false, archiver.ErrFenced
+	case newest.Claim != own.Claim:
+		return false, fmt.Errorf("%w: %s is not the copy that this node wrote to", archiver.ErrDiverged, b.at)
+	default:
+		err = archiver.Probe(ctx, b)
+	}
+	moved := n.identity.bucket != b.at.String()
+	switch {
+	case err == nil && moved:
+		n.identity.bucket = b.at.String()
+		return true, n.saveIdentity()
+	case err == nil:
+		return true, nil
+	case misconfigured(err) || moved:
+		return false, b.advise(err)
+	}
+	n.config.Logger.Warn("the bucket is unreachable; starting without it", "error", err)
+	return false, nil
+}
+
+// followOrigin loads the origin's index. Only a node that has run before starts while the origin's bucket is down.
+func (n *Node) followOrigin(ctx context.Context, ranBefore bool) (*tiering.Follower, error) {
+	timeout := firstContactTimeout
+	if ranBefore {
+		timeout = laterContactTimeout
+	}
+	follower := tiering.NewFollower(n.origin, n.config.FollowInterval, n.config.Logger)
+	origin, err := n.origin.newest(ctx, timeout)
+	if err == nil && ranBefore && origin.Cluster == n.identity.incarnation.Cluster {
+		return nil, errors.New("--follow names this cluster's own bucket: a read replica needs a data directory and a --bucket of its own")
+	}
+	if err == nil {
+		err = follower.Poll(ctx)
+	}
+	if err != nil && (!ranBefore || misconfigured(err)) {
+		return nil, n.origin.advise(err)
+	}
+	return follower, nil
+}

@@ -1,0 +1,56 @@
+package broker
+
+// budget is how a node divides its disk and memory.
+type budget struct {
+	hot, cache, reserve int64
+}
+
+const (
+	// A seal closes a little short of 64 MiB, so that its segments and their footers fit a buffer of that size.
+	maxSealBytes = 62 << 20
+	minSealBytes = 256 << 10
+	maxLogFile   = 64 << 20
+	minLogFile   = 256 << 10
+	// The controller's entries are few and small.
+	controllerLogFile = 4 << 20
+	controllerMemory  = 256 << 10
+
+	// Memory for each shard: its newest log frames, and its share of produce requests and of uploads.
+	recentMemory  = 8 << 20
+	produceMemory = 16 << 20
+	uploadMemory  = 64 << 20
+	// Past this many shards the shares stop adding up, since the disk and the network are the limit by then.
+	maxMemoryShares = 16
+	readMemory      = 48 << 20
+	// The index of the hot tier takes 40 bytes a batch. Past this many, archived ones go however small the log is.
+	maxHotBatches = 2 << 20
+)
+
+func clamp(n, least, most int64) int64 { return min(max(n, least), most) }
+
+func newBudget(c *Config, freeDisk int64) budget {
+	or := func(size, auto int64) int64 {
+		if size == Auto {
+			return auto
+		}
+		return size
+	}
+	b := budget{
+		hot:     or(c.HotSize, clamp(freeDisk/4, 16<<20, 16<<30)),
+		cache:   or(c.CacheSize, min(freeDisk/10, 16<<30)),
+		reserve: or(c.DiskReserve, min(freeDisk/10, 1<<30)),
+	}
+	if c.CacheSize == Auto && c.Bucket == "" && c.Follow == "" {
+		b.cache = 0 // the bucket is on the same disk as a cache would be
+	}
+	return b
+}
+
+// The hot tier shrinks a file at a time, and only up to a seal, so both are small parts of a shard's share.
+func (b budget) logFile(shards int) int64 { return clamp(b.hot/int64(shards)/8, minLogFile, maxLogFile) }
+
+func (b budget) sealBytes(shards int) int64 {
+	return clamp(b.hot/int64(shards)/4, minSealBytes, maxSealBytes)
+}
+
+func shares(shards int) int64 { return clamp(int64(shards), 2, maxMemoryShares) }

@@ -1,0 +1,111 @@
+package kafka
+
+import (
+	"context"
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Decoding can take dozens of times a frame's size, so each API gets only what it can need.
+const (
+	smallFrame     = 64 << 10
+	topicsFrame    = 2 << 20
+	partitionFrame = 8 << 20
+	produceFrame   = 100 << 20
+)
+
+// starter takes over a request on the reading goroutine. What it returns runs on the writing one.
+type starter func(context.Context, *request) (finish func() (reply, error), _ error)
+
+type api struct {
+	key            kmsg.Key
+	oldest, newest int16
+	maxFrame       int
+	start          starter
+	// pipelined lets the next request start before this one has finished.
+	pipelined bool
+	seconds   prometheus.Observer
+}
+
+// newAPIs lists what the server speaks. The newest versions are written out, so that a newer kmsg cannot
+// advertise one whose meaning nobody has looked at.
+func (s *Server) newAPIs() map[int16]*api {
+	apis := map[int16]*api{}
+	for _, a := range []*api{
+		{key: kmsg.Produce, oldest: 3, newest: 13, maxFrame: produceFrame, start: s.startProduce, pipelined: true},
+		{key: kmsg.Fetch, oldest: 4, newest: 18, maxFrame: partitionFrame, start: inTurn(s.fetch)},
+		{key: kmsg.ListOffsets, oldest: 1, newest: 11, maxFrame: partitionFrame, start: answer(s.listOffsets)},
+		{key: kmsg.Metadata, oldest: 0, newest: 13, maxFrame: topicsFrame, start: answer(s.metadata)},
+		{key: kmsg.ApiVersions, oldest: 0, newest: 5, maxFrame: smallFrame, start: s.startAPIVersions},
+		{key: kmsg.CreateTopics, oldest: 2, newest: 7, maxFrame: topicsFrame, start: answer(s.createTopics)},
+		{key: kmsg.DeleteTopics, oldest: 1, newest: 6, maxFrame: topicsFrame, start: answer(s.deleteTopics)},
+		{key: kmsg.InitProducerID, oldest: 0, newest: 5, maxFrame: smallFrame, start: answer(s.initProducerID)},
+		{key: kmsg.OffsetForLeaderEpoch, oldest: 2, newest: 4, maxFrame: partitionFrame, start: answer(s.offsetForLeaderEpoch)},
+		{key: kmsg.DescribeConfigs, oldest: 1, newest: 4, maxFrame: topicsFrame, start: answer(s.describeConfigs)},
+	} {
+		a.seconds = s.metrics.requests.WithLabelValues(a.key.Name())
+		apis[a.key.Int16()] = a
+	}
+	return apis
+}
+
+// inTurn runs a handler once every earlier request has its reply.
+func inTurn[M kmsg.Request](handle func(context.Context, *request, M) reply) starter {
+	return func(ctx context.Context, req *request) (func() (reply, error), error) {
+		return func() (reply, error) {
+			defer req.frame.Release()
+			if err := req.decode(); err != nil {
+				return reply{}, err
+			}
+			return handle(ctx, req, req.message.(M)), nil
+		}, nil
+	}
+}
+
+// answer is inTurn for a handler that leaves encoding to kmsg.
+func answer[M kmsg.Request, R kmsg.Response](handle func(context.Context, M) R) starter {
+	return inTurn(func(ctx context.Context, req *request, message M) reply { return req.reply(handle(ctx, message)) })
+}
+
+func (s *Server) startAPIVersions(ctx context.Context, req *request) (func() (reply, error), error) {
+	if req.version <= req.api.newest {
+		return answer(s.apiVersions)(ctx, req)
+	}
+	// A newer client learns our range from a version 0 reply, and asks again.
+	req.frame.Release()
+	req.version = 0
+	resp := kmsg.NewPtrApiVersionsResponse()
+	resp.ErrorCode, resp.ApiKeys = kerr.UnsupportedVersion.Code, []kmsg.ApiVersionsResponseApiKey{req.api.advertised()}
+	return func() (reply, error) { return req.reply(resp), nil }, nil
+}
+
+func (a *api) advertised() kmsg.ApiVersionsResponseApiKey {
+	key := kmsg.ApiVersionsResponseApiKey{ApiKey: a.key.Int16(), MinVersion: a.oldest, MaxVersion: a.newest}
+	if a.key == kmsg.Produce {
+		key.MinVersion = 0 // as Kafka does, or librdkafka turns compression off
+	}
+	return key
+}
+
+var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
+
+func (s *Server) apiVersions(_ context.Context, req *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse {
+	resp := kmsg.NewPtrApiVersionsResponse()
+	switch {
+	case req.Version >= 3 && (!softwareName.MatchString(req.ClientSoftwareName) || !softwareName.MatchString(req.ClientSoftwareVersion)),
+		(req.ClusterID == nil) != (req.NodeID == -1):
+		resp.ErrorCode = kerr.InvalidRequest.Code
+	case req.ClusterID != nil && (*req.ClusterID != s.Cluster.String() || req.NodeID != s.NodeID):
+		resp.ErrorCode = kerr.RebootstrapRequired.Code
+	default:
+		for _, key := range slices.Sorted(maps.Keys(s.apis)) {
+			resp.ApiKeys = append(resp.ApiKeys, s.apis[key].advertised())
+		}
+	}
+	return resp
+}

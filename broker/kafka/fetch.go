@@ -1,0 +1,191 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"shadowlog/broker/directory"
+	"shadowlog/internal/hot"
+	"shadowlog/internal/wake"
+	"shadowlog/tiering"
+)
+
+const (
+	// A reply holds at most this much, except for a first batch that is larger.
+	maxFetchBytes = 16 << 20
+	maxFetchWait  = 5 * time.Minute
+	// A fetch with nothing else to give waits at least this long for the bucket, as in Kafka.
+	minColdWait = 500 * time.Millisecond
+	// Once a fetch has records, it waits only this much longer for cold partitions. Their downloads go on.
+	coldGrace    = 5 * time.Millisecond
+	maxColdReads = 64
+)
+
+// fetching is one fetch request being answered.
+type fetching struct {
+	viewer
+	parts    []fetchPart // in the request's order
+	maxBytes int
+	bytes    int
+}
+
+type fetchPart struct {
+	*kmsg.FetchRequestTopicPartition
+	place   directory.Place
+	view    tiering.Partition
+	records tiering.Records
+	err     error
+}
+
+func (p *fetchPart) isCold() bool { return p.err == nil && p.FetchOffset < p.view.HotStart() }
+
+func (p *fetchPart) request(room int, first bool) tiering.Request {
+	return tiering.Request{Offset: p.FetchOffset, MaxBytes: min(int(p.PartitionMaxBytes), room), AtLeastOne: first}
+}
+
+func (s *Server) fetch(ctx context.Context, req *request, message *kmsg.FetchRequest) reply {
+	if message.SessionEpoch > 0 {
+		// We never open a session, which tells clients to send full requests.
+		resp := kmsg.NewPtrFetchResponse()
+		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
+		return req.reply(resp)
+	}
+	f := &fetching{viewer: viewer{Server: s}, maxBytes: min(int(message.MaxBytes), maxFetchBytes)}
+	topics := s.Directory.Topics()
+	for _, t := range message.Topics {
+		ref := byNameOrID(topics, req.version, t.Topic, t.TopicID)
+		for i := range t.Partitions {
+			part := fetchPart{FetchRequestTopicPartition: &t.Partitions[i]}
+			part.place, part.err = ref.place(part.Partition)
+			f.parts = append(f.parts, part)
+		}
+	}
+	began, wait := time.Now(), min(time.Duration(message.MaxWaitMillis)*time.Millisecond, maxFetchWait)
+	f.poll(ctx, min(int(message.MinBytes), maxFetchBytes), wait)
+	ctx, cancel := context.WithDeadline(ctx, later(began.Add(wait), time.Now().Add(minColdWait)))
+	defer cancel()
+	f.read(ctx)
+	return f.encode(req, message)
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+// poll waits until there is something to answer with. It holds no records meanwhile.
+func (f *fetching) poll(ctx context.Context, minBytes int, wait time.Duration) {
+	if f.look(ctx, minBytes) || wait <= 0 {
+		return
+	}
+	bell, timeout := wake.NewBell(), time.NewTimer(wait)
+	defer timeout.Stop()
+	for i := range f.parts {
+		place := f.parts[i].place
+		bells := f.Directory.Bells(place)
+		bells.Add(place.ID, bell)
+		defer bells.Remove(place.ID, bell)
+	}
+	for !f.look(ctx, minBytes) {
+		select {
+		case <-bell:
+		case <-timeout.C:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// look takes a fresh view of each partition, and reports whether the fetch should be answered now.
+func (f *fetching) look(ctx context.Context, minBytes int) (ready bool) {
+	available := 0
+	for i := range f.parts {
+		p := &f.parts[i]
+		if p.err == nil {
+			beyondEnd := func(view *tiering.Partition) bool { return p.FetchOffset > view.End }
+			p.view, p.err = f.view(ctx, p.place, p.CurrentLeaderEpoch, beyondEnd)
+			if p.err == nil && (p.FetchOffset < p.view.Start || beyondEnd(&p.view)) {
+				p.err = kerr.OffsetOutOfRange
+			}
+		}
+		if ready = ready || p.err != nil || p.isCold(); !ready && available < minBytes {
+			available += p.view.HotBytesFrom(p.FetchOffset, min(minBytes, max(1, int(p.PartitionMaxBytes))))
+		}
+	}
+	return ready || available >= minBytes || len(f.parts) == 0
+}
+
+// read takes hot partitions first, so that a slow bucket cannot starve them. They leave cold ones half the room.
+func (f *fetching) read(ctx context.Context) {
+	var cold []*fetchPart
+	for i := range f.parts {
+		if p := &f.parts[i]; p.isCold() {
+			cold = append(cold, p)
+		}
+	}
+	hotRoom := f.maxBytes
+	if len(cold) > 0 {
+		hotRoom /= 2
+	}
+	for i := range f.parts {
+		if p := &f.parts[i]; p.err == nil && !p.isCold() && p.FetchOffset < p.view.End {
+			f.readPart(ctx, p, p.request(hotRoom-f.bytes, f.bytes == 0))
+			f.bytes += len(p.records.Data)
+		}
+	}
+	if len(cold) > 0 && (f.bytes < f.maxBytes || f.bytes == 0) {
+		f.readCold(ctx, cold)
+	}
+}
+
+// readCold reads the first cold partitions at once. Clients move a partition that got records to the back of
+// their next request, so all get a turn.
+func (f *fetching) readCold(ctx context.Context, cold []*fetchPart) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var grace *time.Timer
+	hurry := sync.OnceFunc(func() { grace = time.AfterFunc(coldGrace, cancel) })
+	if f.bytes > 0 {
+		hurry()
+	}
+	var reads sync.WaitGroup
+	for i, room := 0, f.maxBytes-f.bytes; i < min(len(cold), maxColdReads) && (room > 0 || i == 0); i++ {
+		p := cold[i]
+		req := p.request(room, f.bytes == 0 && i == 0)
+		room -= p.view.ColdSize(req)
+		reads.Go(func() {
+			if f.readPart(ctx, p, req); len(p.records.Data) > 0 {
+				hurry()
+			}
+		})
+	}
+	if reads.Wait(); grace != nil {
+		grace.Stop()
+	}
+	// A first batch above its limit may have taken the others' room.
+	for _, p := range cold {
+		if size := len(p.records.Data); f.bytes > 0 && f.bytes+size > f.maxBytes {
+			p.records.Release()
+		} else {
+			f.bytes += size
+		}
+	}
+}
+
+func (f *fetching) readPart(ctx context.Context, p *fetchPart, req tiering.Request) {
+	var err error
+	// Running out of time, or meeting a trim, leaves the partition empty this once.
+	if p.records, err = f.Reader.Read(ctx, &p.view, req); err != nil && ctx.Err() == nil && !errors.Is(err, hot.ErrGone) {
+		p.err = err
+		f.complain("cannot read records", slog.String("topic", p.place.Topic.Name), slog.Any("error", err))
+	}
+}

@@ -1,0 +1,99 @@
+package kafka
+
+import (
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	fetchStorageErrorSince = 6
+	// Records smaller than this are copied into the frame, which is cheaper than another piece.
+	minPiece = 2 << 10
+)
+
+// fetchWriter encodes a Fetch reply around its records. kmsg would copy them all once more.
+type fetchWriter struct {
+	version  int16
+	flexible bool
+	pieces   [][]byte
+	b        []byte
+}
+
+func (f *fetching) encode(req *request, message *kmsg.FetchRequest) reply {
+	w := fetchWriter{version: req.version, flexible: message.IsFlexible(), b: req.header(64 * (len(f.parts) + 1))}
+	w.b = kbin.AppendInt32(w.b, 0) // throttle
+	if w.version >= 7 {
+		w.b = kbin.AppendInt32(kbin.AppendInt16(w.b, 0), 0) // error and session
+	}
+	w.length(len(message.Topics))
+	parts := f.parts
+	for _, t := range message.Topics {
+		w.topic(&t)
+		for i := range t.Partitions {
+			p, code := &parts[i], int16(0)
+			if p.err != nil {
+				code, p.view.Start, p.view.End = f.partitionCode(req, p.err, fetchStorageErrorSince), -1, -1
+			}
+			w.partition(p, code, message.IsolationLevel == 1 && code == 0)
+		}
+		parts = parts[len(t.Partitions):]
+		w.tags()
+	}
+	w.tags()
+	r := finishFrame(append(w.pieces, w.b)...)
+	r.release = func() {
+		for i := range f.parts {
+			f.parts[i].records.Release()
+		}
+	}
+	return r
+}
+
+func (w *fetchWriter) topic(t *kmsg.FetchRequestTopic) {
+	switch {
+	case w.version >= topicIDsSince:
+		w.b = kbin.AppendUuid(w.b, t.TopicID)
+	case w.flexible:
+		w.b = kbin.AppendCompactString(w.b, t.Topic)
+	default:
+		w.b = kbin.AppendString(w.b, t.Topic)
+	}
+	w.length(len(t.Partitions))
+}
+
+func (w *fetchWriter) partition(p *fetchPart, code int16, readCommitted bool) {
+	w.b = kbin.AppendInt16(kbin.AppendInt32(w.b, p.Partition), code)
+	w.b = kbin.AppendInt64(kbin.AppendInt64(w.b, p.view.End), p.view.End) // high watermark and stable offset
+	if w.version >= 5 {
+		w.b = kbin.AppendInt64(w.b, p.view.Start)
+	}
+	if readCommitted {
+		w.length(0) // aborted transactions
+	} else {
+		w.length(-1)
+	}
+	if w.version >= 11 {
+		w.b = kbin.AppendInt32(w.b, -1) // preferred replica
+	}
+	if w.length(len(p.records.Data)); len(p.records.Data) < minPiece {
+		w.b = append(w.b, p.records.Data...)
+	} else {
+		w.pieces, w.b = append(w.pieces, w.b, p.records.Data), w.b[len(w.b):]
+	}
+	w.tags()
+}
+
+// length starts an array or bytes. -1 is null.
+func (w *fetchWriter) length(n int) {
+	if w.flexible {
+		w.b = kbin.AppendUvarint(w.b, uint32(n+1))
+	} else {
+		w.b = kbin.AppendInt32(w.b, int32(n))
+	}
+}
+
+func (w *fetchWriter) tags() {
+	if w.flexible {
+		w.b = append(w.b, 0)
+	}
+}

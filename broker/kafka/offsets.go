@@ -1,0 +1,136 @@
+package kafka
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"shadowlog/shadowindex"
+	"shadowlog/tiering"
+)
+
+// ListOffsets' special timestamps.
+const (
+	latest             = -1
+	earliest           = -2
+	maxTimestamp       = -3
+	earliestLocal      = -4
+	latestTiered       = -5
+	earliestUnuploaded = -6
+)
+
+// specialSince gives the version that brought in each special timestamp.
+var specialSince = map[int64]int16{latest: 1, earliest: 1, maxTimestamp: 7, earliestLocal: 8, latestTiered: 9, earliestUnuploaded: 11}
+
+const (
+	defaultTimeout = 30 * time.Second
+	maxTimeLookups = 16
+)
+
+// withTimeout applies a request's timeout, where it gives one.
+func withTimeout(ctx context.Context, millis int32) (context.Context, context.CancelFunc) {
+	if millis <= 0 {
+		return context.WithTimeout(ctx, defaultTimeout)
+	}
+	return context.WithTimeout(ctx, time.Duration(millis)*time.Millisecond)
+}
+
+func (s *Server) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
+	ctx, cancel := withTimeout(ctx, req.TimeoutMillis)
+	defer cancel()
+	resp, topics, v := kmsg.NewPtrListOffsetsResponse(), s.Directory.Topics(), viewer{Server: s}
+	asked := map[shadowindex.PartitionID]int{}
+	for _, t := range req.Topics {
+		for _, part := range t.Partitions {
+			if place, ok := topics.ByName[t.Topic].Place(part.Partition); ok {
+				asked[place.ID]++
+			}
+		}
+	}
+	var lookups errgroup.Group
+	lookups.SetLimit(maxTimeLookups)
+	for _, t := range req.Topics {
+		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
+		resp.Topics = append(resp.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: answers})
+		for i, part := range t.Partitions {
+			out := &answers[i]
+			out.Default()
+			place, err := byName(topics, t.Topic).place(part.Partition)
+			var p tiering.Partition
+			switch since, special := specialSince[part.Timestamp]; {
+			case err != nil:
+			case asked[place.ID] > 1:
+				err = kerr.InvalidRequest
+			case part.Timestamp < 0 && (!special || req.Version < since):
+				err = kerr.UnsupportedVersion
+			default:
+				p, err = v.view(ctx, place, part.CurrentLeaderEpoch, nil)
+			}
+			if out.Partition, out.ErrorCode = part.Partition, codeOf(err); err != nil {
+				continue
+			}
+			if part.Timestamp >= 0 || part.Timestamp == maxTimestamp {
+				lookups.Go(func() error { s.findTime(ctx, &p, part.Timestamp, out); return nil })
+			} else if offset := boundary(&p, part.Timestamp); offset >= 0 {
+				out.Offset, out.LeaderEpoch = offset, p.EpochAt(offset)
+			}
+		}
+	}
+	_ = lookups.Wait() // each lookup reports in its own answer
+	return resp
+}
+
+// boundary answers the special timestamps that need no record.
+func boundary(p *tiering.Partition, special int64) int64 {
+	switch special {
+	case earliest:
+		return p.Start
+	case earliestLocal:
+		return p.HotStart()
+	case latestTiered:
+		return p.ArchivedEnd() - 1
+	case earliestUnuploaded:
+		return p.ArchivedEnd()
+	default:
+		return p.End
+	}
+}
+
+func (s *Server) findTime(ctx context.Context, p *tiering.Partition, target int64, out *kmsg.ListOffsetsResponseTopicPartition) {
+	if target == maxTimestamp {
+		target = max(0, p.MaxTime())
+	}
+	var err error
+	if out.Offset, out.Timestamp, err = s.Reader.FindTime(ctx, p, target); err != nil {
+		out.ErrorCode = codeOf(err)
+		s.complain("cannot look up a time", slog.Any("error", err))
+	} else if out.Offset >= 0 {
+		out.LeaderEpoch = p.EpochAt(out.Offset)
+	}
+}
+
+func (s *Server) offsetForLeaderEpoch(ctx context.Context, req *kmsg.OffsetForLeaderEpochRequest) *kmsg.OffsetForLeaderEpochResponse {
+	resp, topics, v := kmsg.NewPtrOffsetForLeaderEpochResponse(), s.Directory.Topics(), viewer{Server: s}
+	for _, t := range req.Topics {
+		answers := make([]kmsg.OffsetForLeaderEpochResponseTopicPartition, len(t.Partitions))
+		resp.Topics = append(resp.Topics, kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic, Partitions: answers})
+		for i, part := range t.Partitions {
+			out := &answers[i]
+			out.Partition, out.LeaderEpoch, out.EndOffset = part.Partition, -1, -1
+			place, err := byName(topics, t.Topic).place(part.Partition)
+			var p tiering.Partition
+			if err == nil {
+				// Only the newest epoch that a read replica knows can still grow.
+				p, err = v.view(ctx, place, part.CurrentLeaderEpoch, func(p *tiering.Partition) bool { return part.LeaderEpoch >= p.Epoch })
+			}
+			if out.ErrorCode = codeOf(err); err == nil {
+				out.LeaderEpoch, out.EndOffset = p.EpochEnd(part.LeaderEpoch)
+			}
+		}
+	}
+	return resp
+}

@@ -1,0 +1,225 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"shadowlog/broker/directory"
+	"shadowlog/broker/shard"
+	"shadowlog/internal/batch"
+	"shadowlog/internal/buffer"
+)
+
+const (
+	zstdSince                = 7
+	produceStorageErrorSince = 4
+	// Decoding costs memory for each topic and partition, and none for records.
+	maxProduceEnvelope = 2 << 20
+)
+
+// production is a produce request on its way through the shards.
+type production struct {
+	*Server
+	req     *request
+	message *kmsg.ProduceRequest
+	// outcomes has a place for each partition, in the request's order.
+	outcomes []outcome
+	// open counts the appends that are not done, and one more while they are being submitted.
+	open   atomic.Int32
+	memory int64
+	done   chan struct{}
+}
+
+type outcome struct {
+	shard.Result
+	appendTime     int64
+	bytes, records int
+}
+
+func (s *Server) startProduce(ctx context.Context, req *request) (func() (reply, error), error) {
+	p := &production{Server: s, req: req, message: req.message.(*kmsg.ProduceRequest), done: make(chan struct{})}
+	err := checkEnvelope(req.body, req.version)
+	if err == nil {
+		err = req.decode()
+	}
+	// Memory is taken only for a frame that has arrived whole, so a stalled client holds up nobody else.
+	if p.memory = min(int64(buffer.RoundUp(len(req.frame.B))), s.ProduceMemory); err == nil {
+		err = s.producing.Acquire(ctx, p.memory)
+	}
+	if err != nil {
+		req.frame.Release()
+		return nil, err
+	}
+	p.submit()
+	return p.finish, nil
+}
+
+// checkEnvelope refuses a large frame that is mostly not records, before kmsg allocates for it.
+func checkEnvelope(body []byte, version int16) error {
+	if len(body) <= maxProduceEnvelope {
+		return nil
+	}
+	r, flexible, records := kbin.Reader{Src: body}, version >= 9, 0
+	length := func(classic func() int32) int {
+		if flexible {
+			return max(0, int(r.Uvarint())-1)
+		}
+		return max(0, int(classic()))
+	}
+	skipString := func() { r.Span(length(func() int32 { return int32(r.Int16()) })) }
+	skipTags := func() {
+		if flexible {
+			kmsg.SkipTags(&r)
+		}
+	}
+	skipString()
+	r.Span(6) // acks and timeout
+	for topics := length(r.Int32); topics > 0 && r.Ok(); topics-- {
+		if version >= topicIDsSince {
+			r.Uuid()
+		} else {
+			skipString()
+		}
+		for partitions := length(r.Int32); partitions > 0 && r.Ok(); partitions-- {
+			r.Int32()
+			records += len(r.Span(length(r.Int32)))
+			skipTags()
+		}
+		skipTags()
+	}
+	if !r.Ok() || len(body)-records > maxProduceEnvelope {
+		return fmt.Errorf("a Produce request is malformed, or has more than %d bytes besides its records", maxProduceEnvelope)
+	}
+	return nil
+}
+
+func (p *production) submit() {
+	count := 0
+	for i := range p.message.Topics {
+		count += len(p.message.Topics[i].Partitions)
+	}
+	p.outcomes = make([]outcome, 0, count)
+	p.open.Store(1)
+	defer p.appended()
+	topics, now, appends := p.Directory.Topics(), time.Now().UnixMilli(), map[*shard.Shard]*shard.Append{}
+	for _, t := range p.message.Topics {
+		ref := byNameOrID(topics, p.req.version, t.Topic, t.TopicID)
+		for _, part := range t.Partitions {
+			p.outcomes = append(p.outcomes, outcome{appendTime: -1})
+			out := &p.outcomes[len(p.outcomes)-1]
+			place, err := ref.place(part.Partition)
+			if out.Err = p.check(place, err, part.Records, now); out.Err != nil {
+				continue
+			}
+			b, to := shard.Batch{Partition: place.ID, Data: part.Records, Result: &out.Result}, p.Directory.Shard(place)
+			if out.bytes, out.records = len(b.Data), int(b.Data.Span()); place.Topic.Limits.LogAppendTime {
+				b.Data.SetLogAppendTime(now)
+				out.appendTime = now
+			}
+			if a := appends[to]; a == nil || !a.Add(b) {
+				if a != nil {
+					to.Submit(a)
+				}
+				p.open.Add(1)
+				appends[to] = &shard.Append{Done: p.appended}
+				appends[to].Add(b)
+			}
+		}
+	}
+	for to, a := range appends {
+		to.Submit(a)
+	}
+}
+
+// appended frees the request's memory as soon as the shards are done, however slowly the client reads replies.
+func (p *production) appended() {
+	if p.open.Add(-1) == 0 {
+		p.req.frame.Release()
+		p.producing.Release(p.memory)
+		close(p.done)
+	}
+}
+
+func (p *production) check(place directory.Place, unplaced error, b batch.Batch, now int64) error {
+	switch acks := p.message.Acks; {
+	case acks < -1 || acks > 1:
+		return kerr.InvalidRequiredAcks
+	case unplaced != nil:
+		return unplaced
+	case place.Topic.Followed:
+		return refuse(kerr.PolicyViolation, fmt.Sprintf("topic %q is read-only on this read replica: produce to its origin", place.Topic.Name))
+	case int64(len(b)) > place.Topic.Limits.MaxBatchBytes:
+		return refuse(kerr.MessageTooLarge,
+			fmt.Sprintf("the batch has %d bytes, and the topic's max.message.bytes is %d", len(b), place.Topic.Limits.MaxBatchBytes))
+	}
+	times, err := b.Admit()
+	switch limits := place.Topic.Limits; {
+	case err != nil:
+		return err
+	case b.Codec() == batch.Zstd && p.req.version < zstdSince:
+		return kerr.UnsupportedCompressionType
+	case b.IsTransactional():
+		return refuse(kerr.InvalidTxnState, "transactions are not supported")
+	case limits.LogAppendTime:
+	case times.Max-now > limits.MaxAfter:
+		return refuse(kerr.InvalidTimestamp, fmt.Sprintf("timestamp %d is later than message.timestamp.after.max.ms allows", times.Max))
+	case times.Min < now-limits.MaxBefore:
+		return refuse(kerr.InvalidTimestamp, fmt.Sprintf("timestamp %d is earlier than message.timestamp.before.max.ms allows", times.Min))
+	}
+	return nil
+}
+
+func (p *production) finish() (reply, error) {
+	<-p.done
+	resp, outcomes := kmsg.NewPtrProduceResponse(), p.outcomes
+	resp.Topics = make([]kmsg.ProduceResponseTopic, len(p.message.Topics))
+	var failure error
+	var bytes, records int
+	for i, t := range p.message.Topics {
+		parts := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
+		resp.Topics[i] = kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: parts}
+		for j, out := range outcomes[:len(parts)] {
+			part := &parts[j]
+			part.Default()
+			part.Partition, part.BaseOffset = t.Partitions[j].Partition, -1
+			if out.Err != nil {
+				_, part.ErrorMessage = describe(out.Err)
+				part.ErrorCode, failure = p.partitionCode(p.req, out.Err, produceStorageErrorSince), out.Err
+				continue
+			}
+			part.BaseOffset, part.LogStartOffset, part.LogAppendTime = out.Offset, out.Start, out.appendTime
+			bytes, records = bytes+out.bytes, records+out.records
+		}
+		outcomes = outcomes[len(parts):]
+	}
+	p.metrics.producedBytes.Add(float64(bytes))
+	p.metrics.producedRecords.Add(float64(records))
+	switch {
+	case p.message.Acks != 0:
+		return p.req.reply(resp), nil
+	case failure != nil:
+		// Closing is the only way to tell a producer that expects no reply.
+		return reply{}, errors.New("a produce with acks=0 failed: " + failure.Error())
+	}
+	return reply{}, nil
+}
+
+func (s *Server) initProducerID(ctx context.Context, req *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
+	resp := kmsg.NewPtrInitProducerIDResponse()
+	resp.ProducerID, resp.ProducerEpoch = -1, -1
+	if req.TransactionalID != nil || (req.ProducerID == -1) != (req.ProducerEpoch == -1) {
+		resp.ErrorCode = kerr.InvalidRequest.Code
+	} else if id, err := s.Directory.Controller.NewProducerID(ctx); err != nil {
+		resp.ErrorCode = kerr.CoordinatorLoadInProgress.Code // the one that every client retries
+	} else {
+		resp.ProducerID, resp.ProducerEpoch = id, 0
+	}
+	return resp
+}

@@ -1,0 +1,93 @@
+package topicconfig
+
+import (
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"shadowlog/internal/batch"
+)
+
+// Support says what Shadowlog does with a setting.
+type Support int
+
+const (
+	// Honoured settings act as they do in Kafka.
+	Honoured Support = iota
+	// Moot settings are stored and shown, and have no meaning here.
+	Moot
+	// Fixed settings take only their default, because no other value would be honoured.
+	Fixed
+)
+
+const (
+	maxLong = "9223372036854775807"
+	day     = "86400000"
+)
+
+func number(kind kmsg.ConfigType, support Support, name, synonym, fallback string, least int64) Setting {
+	s := Setting{Name: name, Synonym: synonym, Default: fallback, Type: kind, Support: support, least: least, most: math.MaxInt64}
+	if kind == kmsg.ConfigTypeInt {
+		s.most = math.MaxInt32
+	}
+	return s
+}
+
+func long(support Support, name, synonym, fallback string, least int64) Setting {
+	return number(kmsg.ConfigTypeLong, support, name, synonym, fallback, least)
+}
+
+func integer(support Support, name, synonym, fallback string, least int64) Setting {
+	return number(kmsg.ConfigTypeInt, support, name, synonym, fallback, least)
+}
+
+func other(kind kmsg.ConfigType, support Support, name, synonym, fallback string, choices ...string) Setting {
+	return Setting{Name: name, Synonym: synonym, Default: fallback, Type: kind, Support: support, choices: choices}
+}
+
+func boolean(support Support, name, synonym, fallback string) Setting {
+	return other(kmsg.ConfigTypeBoolean, support, name, synonym, fallback, "true", "false")
+}
+
+func (s Setting) upTo(most int64) Setting { s.most = most; return s }
+
+// All lists Kafka's topic settings, by name.
+var All = []Setting{
+	other(kmsg.ConfigTypeList, Fixed, "cleanup.policy", "log.cleanup.policy", "delete"),
+	integer(Moot, "compression.gzip.level", "compression.gzip.level", "-1", -1).upTo(9),
+	integer(Moot, "compression.lz4.level", "compression.lz4.level", "9", 1).upTo(17),
+	other(kmsg.ConfigTypeString, Fixed, "compression.type", "compression.type", "producer"),
+	integer(Moot, "compression.zstd.level", "compression.zstd.level", "3", -131072).upTo(22),
+	long(Moot, "delete.retention.ms", "log.cleaner.delete.retention.ms", day, 0),
+	boolean(Moot, "errors.deadletterqueue.group.enable", "", "false"),
+	long(Moot, "file.delete.delay.ms", "log.segment.delete.delay.ms", "60000", 0),
+	long(Moot, "flush.messages", "log.flush.interval.messages", maxLong, 1),
+	long(Moot, "flush.ms", "log.flush.interval.ms", maxLong, 0),
+	other(kmsg.ConfigTypeList, Moot, "follower.replication.throttled.replicas", "", ""),
+	integer(Moot, "index.interval.bytes", "log.index.interval.bytes", "4096", 0),
+	other(kmsg.ConfigTypeList, Moot, "leader.replication.throttled.replicas", "", ""),
+	long(Fixed, "local.retention.bytes", "log.local.retention.bytes", "-2", -2),
+	long(Fixed, "local.retention.ms", "log.local.retention.ms", "-2", -2),
+	long(Moot, "max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", maxLong, 1),
+	integer(Fixed, "max.decompressed.message.bytes", "max.decompressed.message.bytes", "268435456", 1),
+	integer(Honoured, maxMessageBytes, "message.max.bytes", "1048588", 0).upTo(batch.MaxSize),
+	long(Honoured, timeAfterMax, "log.message.timestamp.after.max.ms", "3600000", 0),
+	long(Honoured, timeBeforeMax, "log.message.timestamp.before.max.ms", maxLong, 0),
+	other(kmsg.ConfigTypeString, Honoured, timeType, "log.message.timestamp.type", "CreateTime", "CreateTime", logAppendTime),
+	other(kmsg.ConfigTypeDouble, Moot, "min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio", "0.5"),
+	long(Moot, "min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms", "0", 0),
+	integer(Moot, "min.insync.replicas", "min.insync.replicas", "1", 1),
+	boolean(Moot, "preallocate", "log.preallocate", "false"),
+	long(Moot, "remote.copy.lag.bytes", "log.remote.copy.lag.bytes", "-1", -1),
+	long(Moot, "remote.copy.lag.ms", "log.remote.copy.lag.ms", "0", -1),
+	boolean(Fixed, "remote.log.copy.disable", "", "false"),
+	boolean(Moot, "remote.log.delete.on.disable", "", "false"),
+	boolean(Moot, "remote.storage.enable", "", "true"),
+	long(Fixed, "retention.bytes", "log.retention.bytes", "-1", math.MinInt64),
+	long(Fixed, "retention.ms", "log.retention.ms", "-1", -1),
+	integer(Moot, "segment.bytes", "log.segment.bytes", "1073741824", 1<<20),
+	integer(Moot, "segment.index.bytes", "log.index.size.max.bytes", "10485760", 4),
+	long(Moot, "segment.jitter.ms", "log.roll.jitter.ms", "0", 0),
+	long(Moot, "segment.ms", "log.roll.ms", "604800000", 1),
+	boolean(Moot, "unclean.leader.election.enable", "unclean.leader.election.enable", "false"),
+}

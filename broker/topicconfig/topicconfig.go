@@ -1,0 +1,140 @@
+// Package topicconfig knows Kafka's rules for topic names and settings, and which settings Shadowlog honours.
+package topicconfig
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	maxMessageBytes = "max.message.bytes"
+	timeAfterMax    = "message.timestamp.after.max.ms"
+	timeBeforeMax   = "message.timestamp.before.max.ms"
+	timeType        = "message.timestamp.type"
+	logAppendTime   = "LogAppendTime"
+
+	maxNameLength  = 249
+	maxValueLength = 32_000 // the oldest DescribeConfigs cannot carry a longer string
+)
+
+// Setting is one of Kafka's topic settings.
+type Setting struct {
+	Name string
+	// Synonym is the broker setting that holds the default in Kafka, if there is one.
+	Synonym string
+	Default string
+	Type    kmsg.ConfigType
+	Support Support
+
+	least, most int64
+	choices     []string
+}
+
+func find(name string) (Setting, bool) {
+	i, ok := slices.BinarySearchFunc(All, name, func(s Setting, name string) int { return strings.Compare(s.Name, name) })
+	if !ok {
+		return Setting{}, false
+	}
+	return All[i], true
+}
+
+// Value is the setting's value for a topic with these configs.
+func (s Setting) Value(configs map[string]string) (value string, set bool) {
+	if value, set = configs[s.Name]; set {
+		return value, true
+	}
+	return s.Default, false
+}
+
+// Normalize checks a value, and returns it as it is stored and shown.
+func Normalize(name, value string) (string, error) {
+	s, ok := find(name)
+	if !ok {
+		return "", fmt.Errorf("%.100q is not a topic setting", name)
+	}
+	normal, want := s.parse(strings.TrimSpace(value))
+	switch {
+	case want != "":
+		return "", fmt.Errorf("%s must be %s, not %.100q", name, want, value)
+	case s.Support == Fixed && normal != s.Default:
+		return "", fmt.Errorf("%s=%.100q is not supported: the only value is %s", name, value, s.Default)
+	}
+	return normal, nil
+}
+
+// parse returns the normal form of a value, or what it should have been.
+func (s Setting) parse(value string) (normal, want string) {
+	switch s.Type {
+	case kmsg.ConfigTypeInt, kmsg.ConfigTypeLong:
+		n, err := strconv.ParseInt(value, 10, 64)
+		if err != nil || n < s.least || n > s.most {
+			return "", fmt.Sprintf("a whole number from %d to %d", s.least, s.most)
+		}
+		return strconv.FormatInt(n, 10), ""
+	case kmsg.ConfigTypeDouble:
+		if f, err := strconv.ParseFloat(value, 64); err != nil || !(f >= 0 && f <= 1) {
+			return "", "a number from 0 to 1"
+		}
+	case kmsg.ConfigTypeBoolean:
+		value = strings.ToLower(value)
+	default:
+	}
+	switch {
+	case s.choices != nil && !slices.Contains(s.choices, value):
+		return "", strings.Join(s.choices, " or ")
+	case len(value) > maxValueLength:
+		return "", fmt.Sprintf("at most %d bytes", maxValueLength)
+	}
+	return value, ""
+}
+
+// Limits are the settings that produce needs, parsed.
+type Limits struct {
+	MaxBatchBytes int64
+	LogAppendTime bool
+	// How far a record's timestamp may be from the node's clock, in milliseconds.
+	MaxBefore, MaxAfter int64
+}
+
+// Parse reads configs that Normalize has passed.
+func Parse(configs map[string]string) Limits {
+	number := func(name string) int64 {
+		s, _ := find(name)
+		value, _ := s.Value(configs)
+		n, _ := strconv.ParseInt(value, 10, 64)
+		return n
+	}
+	return Limits{number(maxMessageBytes), configs[timeType] == logAppendTime, number(timeBeforeMax), number(timeAfterMax)}
+}
+
+// reserved are Kafka's internal topics.
+var reserved = []string{"__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata"}
+
+// CheckName applies Kafka's rules for a topic's name.
+func CheckName(name string) error {
+	illegal := func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '.' && r != '_' && r != '-'
+	}
+	switch {
+	case name == "" || name == "." || name == "..":
+		return errors.New(`a topic's name cannot be empty, "." or ".."`)
+	case len(name) > maxNameLength:
+		return fmt.Errorf("a topic's name has at most %d characters", maxNameLength)
+	case strings.ContainsFunc(name, illegal):
+		return fmt.Errorf("topic name %q has characters other than ASCII letters, digits, '.', '_' and '-'", name)
+	}
+	return nil
+}
+
+// CheckNewName is CheckName for a topic that a client wants to create.
+func CheckNewName(name string) error {
+	if slices.Contains(reserved, name) {
+		return fmt.Errorf("topic name %q is reserved for internal use", name)
+	}
+	return CheckName(name)
+}
