@@ -27,9 +27,7 @@ type api struct {
 	oldest, newest int16
 	maxFrame       int
 	start          starter
-	// pipelined lets the next request start before this one has finished.
-	pipelined bool
-	seconds   prometheus.Observer
+	seconds        prometheus.Observer
 }
 
 // newAPIs lists what the server speaks. The newest versions are written out, so that a newer kmsg cannot
@@ -37,16 +35,16 @@ type api struct {
 func (s *Server) newAPIs() map[int16]*api {
 	apis := map[int16]*api{}
 	for _, a := range []*api{
-		{key: kmsg.Produce, oldest: 3, newest: 13, maxFrame: produceFrame, start: s.startProduce, pipelined: true},
-		{key: kmsg.Fetch, oldest: 4, newest: 18, maxFrame: partitionFrame, start: inTurn(s.fetch)},
-		{key: kmsg.ListOffsets, oldest: 1, newest: 11, maxFrame: partitionFrame, start: answer(s.listOffsets)},
-		{key: kmsg.Metadata, oldest: 0, newest: 13, maxFrame: topicsFrame, start: answer(s.metadata)},
+		{key: kmsg.Produce, oldest: 3, newest: 13, maxFrame: produceFrame, start: s.startProduce},
+		{key: kmsg.Fetch, oldest: 4, newest: 18, maxFrame: partitionFrame, start: inTurn(s, s.fetch)},
+		{key: kmsg.ListOffsets, oldest: 1, newest: 11, maxFrame: partitionFrame, start: answer(s, s.listOffsets)},
+		{key: kmsg.Metadata, oldest: 0, newest: 13, maxFrame: topicsFrame, start: answer(s, s.metadata)},
 		{key: kmsg.ApiVersions, oldest: 0, newest: 5, maxFrame: smallFrame, start: s.startAPIVersions},
-		{key: kmsg.CreateTopics, oldest: 2, newest: 7, maxFrame: topicsFrame, start: answer(s.createTopics)},
-		{key: kmsg.DeleteTopics, oldest: 1, newest: 6, maxFrame: topicsFrame, start: answer(s.deleteTopics)},
-		{key: kmsg.InitProducerID, oldest: 0, newest: 5, maxFrame: smallFrame, start: answer(s.initProducerID)},
-		{key: kmsg.OffsetForLeaderEpoch, oldest: 2, newest: 4, maxFrame: partitionFrame, start: answer(s.offsetForLeaderEpoch)},
-		{key: kmsg.DescribeConfigs, oldest: 1, newest: 4, maxFrame: topicsFrame, start: answer(s.describeConfigs)},
+		{key: kmsg.CreateTopics, oldest: 2, newest: 7, maxFrame: topicsFrame, start: answer(s, s.createTopics)},
+		{key: kmsg.DeleteTopics, oldest: 1, newest: 6, maxFrame: topicsFrame, start: answer(s, s.deleteTopics)},
+		{key: kmsg.InitProducerID, oldest: 0, newest: 5, maxFrame: smallFrame, start: answer(s, s.initProducerID)},
+		{key: kmsg.OffsetForLeaderEpoch, oldest: 2, newest: 4, maxFrame: partitionFrame, start: answer(s, s.offsetForLeaderEpoch)},
+		{key: kmsg.DescribeConfigs, oldest: 1, newest: 4, maxFrame: topicsFrame, start: answer(s, s.describeConfigs)},
 	} {
 		a.seconds = s.metrics.requests.WithLabelValues(a.key.Name())
 		apis[a.key.Int16()] = a
@@ -55,11 +53,11 @@ func (s *Server) newAPIs() map[int16]*api {
 }
 
 // inTurn runs a handler once every earlier request has its reply.
-func inTurn[M kmsg.Request](handle func(context.Context, *request, M) reply) starter {
+func inTurn[M kmsg.Request](s *Server, handle func(context.Context, *request, M) reply) starter {
 	return func(ctx context.Context, req *request) (func() (reply, error), error) {
 		return func() (reply, error) {
 			defer req.frame.Release()
-			if err := req.decode(); err != nil {
+			if err := s.decode(req, len(req.body)); err != nil {
 				return reply{}, err
 			}
 			return handle(ctx, req, req.message.(M)), nil
@@ -68,13 +66,13 @@ func inTurn[M kmsg.Request](handle func(context.Context, *request, M) reply) sta
 }
 
 // answer is inTurn for a handler that leaves encoding to kmsg.
-func answer[M kmsg.Request, R kmsg.Response](handle func(context.Context, M) R) starter {
-	return inTurn(func(ctx context.Context, req *request, message M) reply { return req.reply(handle(ctx, message)) })
+func answer[M kmsg.Request, R kmsg.Response](s *Server, handle func(context.Context, M) R) starter {
+	return inTurn(s, func(ctx context.Context, req *request, message M) reply { return req.reply(handle(ctx, message)) })
 }
 
 func (s *Server) startAPIVersions(ctx context.Context, req *request) (func() (reply, error), error) {
 	if req.version <= req.api.newest {
-		return answer(s.apiVersions)(ctx, req)
+		return answer(s, s.apiVersions)(ctx, req)
 	}
 	// A newer client learns our range from a version 0 reply, and asks again.
 	req.frame.Release()

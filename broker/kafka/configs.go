@@ -17,21 +17,28 @@ type (
 	synonym = kmsg.DescribeConfigsResponseResourceConfigConfigSynonym
 )
 
-// One request describes at most this many resources, since each takes a few KiB of reply.
-const maxDescribed = 20_000
+// A few bytes of request take a few KiB of reply, or far more if a topic has long values.
+const (
+	maxDescribed      = 20_000
+	maxDescribedBytes = 32 << 20
+)
+
+var errTooManyDescribed = refuse(kerr.InvalidRequest,
+	fmt.Sprintf("a request describes at most %d resources and %d bytes of values", maxDescribed, maxDescribedBytes))
 
 func (s *Server) describeConfigs(_ context.Context, req *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
-	resp := kmsg.NewPtrDescribeConfigsResponse()
+	resp, bytes := kmsg.NewPtrDescribeConfigsResponse(), 0
 	for i, r := range req.Resources {
 		out := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
-		var err error
-		if i < maxDescribed {
+		err := errTooManyDescribed
+		if i < maxDescribed && bytes < maxDescribedBytes {
 			out.Configs, err = s.configsOf(r, req.IncludeSynonyms)
-		} else {
-			err = refuse(kerr.InvalidRequest, fmt.Sprintf("a request describes at most %d resources", maxDescribed))
 		}
 		if out.ErrorCode, out.ErrorMessage = describe(err); len(r.ConfigNames) > 0 {
 			out.Configs = slices.DeleteFunc(out.Configs, func(c config) bool { return !slices.Contains(r.ConfigNames, c.Name) })
+		}
+		for _, c := range out.Configs {
+			bytes += len(*c.Value)
 		}
 		resp.Resources = append(resp.Resources, out)
 	}

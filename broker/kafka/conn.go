@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"os"
 	"sync"
 	"time"
 )
@@ -19,11 +20,17 @@ const (
 	transferTimeout = 60 * time.Second
 	closeTimeout    = 2 * time.Second
 	readBufferSize  = 16 << 10
+	// A reply of which nothing is read for stallTimeout has stalled. Its records are memory that every other
+	// consumer needs, so all such replies together may hold only stalledMemory.
+	stallTimeout  = time.Second
+	stalledMemory = 2 * maxFetchBytes
 )
 
 // reply is a response's frame, in pieces. With no pieces nothing is sent.
 type reply struct {
-	pieces  net.Buffers
+	pieces net.Buffers
+	// held is the bytes of records that release gives back to the reader.
+	held    int
 	release func()
 }
 
@@ -93,7 +100,7 @@ func (c *conn) readRequests(ctx context.Context, queue chan<- pending) error {
 		if p.finish, err = req.api.start(ctx, req); err != nil {
 			return err
 		}
-		if !req.api.pipelined {
+		if !req.pipelined {
 			p.finished = make(chan struct{})
 		}
 		previous = p.finished
@@ -112,8 +119,7 @@ func (c *conn) writeReplies(queue <-chan pending, hangUp func()) {
 		}
 		p.api.seconds.Observe(time.Since(p.began).Seconds())
 		if err == nil && failed == nil && len(r.pieces) > 0 {
-			_ = c.socket.SetWriteDeadline(time.Now().Add(transferTimeout))
-			_, err = r.pieces.WriteTo(c.socket)
+			err = c.write(&r)
 		}
 		if r.release != nil {
 			r.release()
@@ -124,4 +130,26 @@ func (c *conn) writeReplies(queue <-chan pending, hangUp func()) {
 			hangUp()
 		}
 	}
+}
+
+func (c *conn) write(r *reply) error {
+	deadline := time.Now().Add(transferTimeout)
+	for r.held > 0 && time.Until(deadline) > stallTimeout {
+		_ = c.socket.SetWriteDeadline(time.Now().Add(stallTimeout))
+		n, err := r.pieces.WriteTo(c.socket)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+		if n == 0 {
+			weight := int64(min(r.held, stalledMemory))
+			if !c.stalled.TryAcquire(weight) {
+				return errors.New("the client does not read its Fetch reply, and other consumers need the memory")
+			}
+			defer c.stalled.Release(weight)
+			break
+		}
+	}
+	_ = c.socket.SetWriteDeadline(deadline)
+	_, err := r.pieces.WriteTo(c.socket)
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,7 +20,8 @@ import (
 const (
 	// A reply holds at most this much, except for a first batch that is larger.
 	maxFetchBytes = 16 << 20
-	maxFetchWait  = 5 * time.Minute
+	// No request waits longer than this, whatever it asks for.
+	maxWait = 5 * time.Minute
 	// A fetch with nothing else to give waits at least this long for the bucket, as in Kafka.
 	minColdWait = 500 * time.Millisecond
 	// Once a fetch has records, it waits only this much longer for cold partitions. Their downloads go on.
@@ -45,12 +47,14 @@ type fetchPart struct {
 
 func (p *fetchPart) isCold() bool { return p.err == nil && p.FetchOffset < p.view.HotStart() }
 
+func (p *fetchPart) hasRecords() bool { return p.err == nil && p.FetchOffset < p.view.End }
+
 func (p *fetchPart) request(room int, first bool) tiering.Request {
 	return tiering.Request{Offset: p.FetchOffset, MaxBytes: min(int(p.PartitionMaxBytes), room), AtLeastOne: first}
 }
 
 func (s *Server) fetch(ctx context.Context, req *request, message *kmsg.FetchRequest) reply {
-	if message.SessionEpoch > 0 {
+	if message.SessionEpoch != 0 && message.SessionEpoch != -1 {
 		// We never open a session, which tells clients to send full requests.
 		resp := kmsg.NewPtrFetchResponse()
 		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
@@ -66,8 +70,11 @@ func (s *Server) fetch(ctx context.Context, req *request, message *kmsg.FetchReq
 			f.parts = append(f.parts, part)
 		}
 	}
-	began, wait := time.Now(), min(time.Duration(message.MaxWaitMillis)*time.Millisecond, maxFetchWait)
-	f.poll(ctx, min(int(message.MinBytes), maxFetchBytes), wait)
+	began, wait := time.Now(), min(time.Duration(message.MaxWaitMillis)*time.Millisecond, maxWait)
+	f.poll(ctx, min(int(message.MinBytes), f.maxBytes), wait)
+	if slices.ContainsFunc(f.parts, func(p fetchPart) bool { return !p.isCold() }) {
+		wait = 0 // an error, or a record that arrives meanwhile, must not wait long for the bucket
+	}
 	ctx, cancel := context.WithDeadline(ctx, later(began.Add(wait), time.Now().Add(minColdWait)))
 	defer cancel()
 	f.read(ctx)
@@ -132,24 +139,40 @@ func (f *fetching) read(ctx context.Context) {
 			cold = append(cold, p)
 		}
 	}
+	// The first partition with records gets a batch of any size, or busy hot ones would starve a cold one for good.
+	first := slices.IndexFunc(f.parts, func(p fetchPart) bool { return p.hasRecords() })
+	coldLeads := first >= 0 && f.parts[first].isCold()
 	hotRoom := f.maxBytes
 	if len(cold) > 0 {
 		hotRoom /= 2
 	}
 	for i := range f.parts {
-		if p := &f.parts[i]; p.err == nil && !p.isCold() && p.FetchOffset < p.view.End {
+		if p := &f.parts[i]; p.hasRecords() && !p.isCold() {
 			f.readPart(ctx, p, p.request(hotRoom-f.bytes, f.bytes == 0))
 			f.bytes += len(p.records.Data)
 		}
 	}
-	if len(cold) > 0 && (f.bytes < f.maxBytes || f.bytes == 0) {
-		f.readCold(ctx, cold)
+	if mustRead := coldLeads || f.bytes == 0; len(cold) > 0 && (mustRead || f.bytes < f.maxBytes) {
+		f.readCold(ctx, cold, mustRead)
+		f.trim()
+	}
+}
+
+// trim drops the records whose room a first batch above its limit has taken.
+func (f *fetching) trim() {
+	f.bytes = 0
+	for i := range f.parts {
+		if records := &f.parts[i].records; f.bytes > 0 && f.bytes+len(records.Data) > f.maxBytes {
+			records.Release()
+		} else {
+			f.bytes += len(records.Data)
+		}
 	}
 }
 
 // readCold reads the first cold partitions at once. Clients move a partition that got records to the back of
 // their next request, so all get a turn.
-func (f *fetching) readCold(ctx context.Context, cold []*fetchPart) {
+func (f *fetching) readCold(ctx context.Context, cold []*fetchPart, atLeastOne bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var grace *time.Timer
@@ -160,7 +183,8 @@ func (f *fetching) readCold(ctx context.Context, cold []*fetchPart) {
 	var reads sync.WaitGroup
 	for i, room := 0, f.maxBytes-f.bytes; i < min(len(cold), maxColdReads) && (room > 0 || i == 0); i++ {
 		p := cold[i]
-		req := p.request(room, f.bytes == 0 && i == 0)
+		// Waiting for cold memory while holding other records cannot deadlock, since the grace then ends the wait.
+		req := p.request(room, atLeastOne && i == 0)
 		room -= p.view.ColdSize(req)
 		reads.Go(func() {
 			if f.readPart(ctx, p, req); len(p.records.Data) > 0 {
@@ -170,14 +194,6 @@ func (f *fetching) readCold(ctx context.Context, cold []*fetchPart) {
 	}
 	if reads.Wait(); grace != nil {
 		grace.Stop()
-	}
-	// A first batch above its limit may have taken the others' room.
-	for _, p := range cold {
-		if size := len(p.records.Data); f.bytes > 0 && f.bytes+size > f.maxBytes {
-			p.records.Release()
-		} else {
-			f.bytes += size
-		}
 	}
 }
 

@@ -41,7 +41,7 @@ func (f *fetching) encode(req *request, message *kmsg.FetchRequest) reply {
 	}
 	w.tags()
 	r := finishFrame(append(w.pieces, w.b)...)
-	r.release = func() {
+	r.held, r.release = f.bytes, func() {
 		for i := range f.parts {
 			f.parts[i].records.Release()
 		}

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -10,14 +11,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/controller"
 	"shadowlog/internal/buffer"
 )
 
 const (
 	// The size, API key and version.
 	framePrefix = 8
-	// A frame's claimed size is believed up to here. Past it, the buffer grows as bytes arrive.
+	// A frame's claimed size is believed up to trustedFrameSize, while all such claims fit in trustedMemory.
+	// Past that, the buffer grows as bytes arrive.
 	trustedFrameSize = 2 << 20
+	trustedMemory    = 64 << 20
 )
 
 // request is a frame whose header has been read. Whoever starts it releases the frame.
@@ -29,12 +33,21 @@ type request struct {
 	message kmsg.Request
 	body    []byte
 	frame   *buffer.Buffer
+	// pipelined lets the next request start before this one has finished.
+	pipelined bool
 }
 
 func (c *conn) readRequest() (*request, error) {
 	_ = c.socket.SetReadDeadline(time.Now().Add(idleTimeout))
-	prefix, err := c.reader.Peek(framePrefix)
+	prefix, err := c.reader.Peek(4)
 	if err != nil {
+		return nil, err
+	}
+	// A frame this short may never send the rest of a prefix.
+	if size := int32(binary.BigEndian.Uint32(prefix)); size < framePrefix {
+		return nil, fmt.Errorf("a request cannot have %d bytes", size)
+	}
+	if prefix, err = c.reader.Peek(framePrefix); err != nil {
 		return nil, err
 	}
 	r := kbin.Reader{Src: prefix}
@@ -46,7 +59,7 @@ func (c *conn) readRequest() (*request, error) {
 	if _, _ = c.reader.Discard(4); c.reader.Buffered() < size {
 		_ = c.socket.SetReadDeadline(time.Now().Add(transferTimeout))
 	}
-	frame, err := readFrame(c.reader, size)
+	frame, err := c.readFrame(size)
 	if err != nil {
 		return nil, err
 	}
@@ -59,18 +72,24 @@ func (s *Server) admit(size int, key, version int16) (*api, error) {
 	switch {
 	case api == nil:
 		return nil, fmt.Errorf("API key %d (%s) is not supported", key, kmsg.NameForKey(key))
-	case size < framePrefix || size > api.maxFrame:
-		return nil, fmt.Errorf("a %s request of %d bytes is outside the limit of %d", api.key.Name(), size, api.maxFrame)
+	case size > api.maxFrame:
+		return nil, fmt.Errorf("a %s request of %d bytes is over the limit of %d", api.key.Name(), size, api.maxFrame)
 	case version < api.oldest || version > api.newest && api.key != kmsg.ApiVersions:
 		return nil, fmt.Errorf("%s version %d is not supported, only %d to %d", api.key.Name(), version, api.oldest, api.newest)
 	}
 	return api, nil
 }
 
-func readFrame(r io.Reader, size int) (*buffer.Buffer, error) {
-	frame := buffer.Get(min(size, trustedFrameSize))
+func (c *conn) readFrame(size int) (*buffer.Buffer, error) {
+	first := min(size, trustedFrameSize)
+	if first > smallFrame && c.trusting.TryAcquire(int64(first)) {
+		defer c.trusting.Release(int64(first))
+	} else {
+		first = min(first, smallFrame)
+	}
+	frame := buffer.Get(first)
 	for have := 0; ; frame = frame.Grow(min(size, 4*have)) {
-		if _, err := io.ReadFull(r, frame.B[have:]); err != nil {
+		if _, err := io.ReadFull(c.reader, frame.B[have:]); err != nil {
 			frame.Release()
 			return nil, err
 		}
@@ -97,12 +116,35 @@ func parseHeader(api *api, frame *buffer.Buffer) (*request, error) {
 	return req, nil
 }
 
-// decode fills message, whose byte slices then point into the frame.
-func (r *request) decode() error {
+// decode fills the message, whose byte slices then point into the frame. size is the bytes that are not records.
+// They can take dozens of times as much once decoded, so large requests take turns.
+func (s *Server) decode(r *request, size int) error {
+	if size > smallFrame {
+		// The wait is only for other decoding, and a request that was read is answered even during Close.
+		_ = s.decoding.Acquire(context.Background(), int64(size))
+		defer s.decoding.Release(int64(size))
+	}
 	if err := r.message.ReadFrom(r.body); err != nil {
 		return fmt.Errorf("a %s request is malformed: %w", r.api.key.Name(), err)
 	}
+	if topicCount(r.message) > controller.MaxPartitions {
+		return fmt.Errorf("a %s request names more topics than a cluster can have", r.api.key.Name())
+	}
 	return nil
+}
+
+// topicCount covers the APIs whose frames have room for millions of empty topics.
+func topicCount(message kmsg.Request) int {
+	switch m := message.(type) {
+	case *kmsg.FetchRequest:
+		return len(m.Topics) + len(m.ForgottenTopics)
+	case *kmsg.ListOffsetsRequest:
+		return len(m.Topics)
+	case *kmsg.OffsetForLeaderEpochRequest:
+		return len(m.Topics)
+	default:
+		return 0
+	}
 }
 
 // header starts a reply's frame. Its size is set by finishFrame.

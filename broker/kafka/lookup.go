@@ -73,7 +73,7 @@ func (v *viewer) view(ctx context.Context, place directory.Place, epoch int32, b
 		return p, kerr.NotLeaderForPartition
 	case epoch > p.Epoch:
 		return p, kerr.UnknownLeaderEpoch
-	case epoch >= 0 && epoch < p.Epoch:
+	case epoch != -1 && epoch < p.Epoch:
 		return p, kerr.FencedLeaderEpoch
 	}
 	return p, nil

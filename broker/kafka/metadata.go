@@ -15,7 +15,11 @@ import (
 	"shadowlog/shadowindex"
 )
 
-const autoCreateWait = 2 * time.Second
+const (
+	autoCreateWait = 2 * time.Second
+	// Versions 10 and 11 have a field for a topic's ID, and may not use it.
+	metadataIDsSince = 12
+)
 
 // With no access control, every operation that applies to a resource is allowed.
 var (
@@ -61,7 +65,7 @@ func (s *Server) metadata(ctx context.Context, req *kmsg.MetadataRequest) *kmsg.
 		if out.ErrorCode, out.Topic, out.TopicID = codeOf(missing), name, id; t != nil {
 			out.ErrorCode, out.Topic, out.TopicID, out.Partitions = 0, &t.Name, t.ID, s.describePartitions(t)
 		}
-		if req.IncludeTopicAuthorizedOperations {
+		if req.IncludeTopicAuthorizedOperations && out.Topic != nil {
 			out.AuthorizedOperations = topicOperations
 		}
 		resp.Topics = append(resp.Topics, out)
@@ -73,7 +77,11 @@ func (s *Server) metadata(ctx context.Context, req *kmsg.MetadataRequest) *kmsg.
 		add(topics.ByName[name], names[name], &name, shadowindex.ID{})
 	}
 	for _, id := range slices.SortedFunc(maps.Keys(ids), shadowindex.ID.Compare) {
-		add(topics.ByID[id], kerr.UnknownTopicID, nil, id)
+		if req.Version < metadataIDsSince {
+			add(nil, kerr.InvalidRequest, nil, id)
+		} else {
+			add(topics.ByID[id], kerr.UnknownTopicID, nil, id)
+		}
 	}
 	return resp
 }
@@ -83,7 +91,7 @@ func (s *Server) autoCreate(ctx context.Context, names map[string]error) {
 	var specs []controller.Spec
 	topics := s.Directory.Topics()
 	for _, name := range slices.Sorted(maps.Keys(names)) {
-		if topics.ByName[name] == nil && topicconfig.CheckNewName(name) == nil {
+		if topics.ByName[name] == nil && topicconfig.CheckNewName(name) == nil && len(specs) < maxCreated {
 			specs = append(specs, controller.Spec{ID: shadowindex.NewID(), Name: name, Partitions: s.DefaultPartitions})
 		}
 	}

@@ -36,7 +36,7 @@ func withTimeout(ctx context.Context, millis int32) (context.Context, context.Ca
 	if millis <= 0 {
 		return context.WithTimeout(ctx, defaultTimeout)
 	}
-	return context.WithTimeout(ctx, time.Duration(millis)*time.Millisecond)
+	return context.WithTimeout(ctx, min(time.Duration(millis)*time.Millisecond, maxWait))
 }
 
 func (s *Server) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {

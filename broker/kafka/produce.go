@@ -22,6 +22,8 @@ const (
 	produceStorageErrorSince = 4
 	// Decoding costs memory for each topic and partition, and none for records.
 	maxProduceEnvelope = 2 << 20
+	// A request keeps that memory until it is answered, so only those with a small envelope queue up.
+	maxPipelinedEnvelope = 64 << 10
 )
 
 // production is a produce request on its way through the shards.
@@ -45,9 +47,9 @@ type outcome struct {
 
 func (s *Server) startProduce(ctx context.Context, req *request) (func() (reply, error), error) {
 	p := &production{Server: s, req: req, message: req.message.(*kmsg.ProduceRequest), done: make(chan struct{})}
-	err := checkEnvelope(req.body, req.version)
+	envelope, err := measureEnvelope(req.body, req.version)
 	if err == nil {
-		err = req.decode()
+		req.pipelined, err = envelope <= maxPipelinedEnvelope, s.decode(req, envelope)
 	}
 	// Memory is taken only for a frame that has arrived whole, so a stalled client holds up nobody else.
 	if p.memory = min(int64(buffer.RoundUp(len(req.frame.B))), s.ProduceMemory); err == nil {
@@ -61,10 +63,10 @@ func (s *Server) startProduce(ctx context.Context, req *request) (func() (reply,
 	return p.finish, nil
 }
 
-// checkEnvelope refuses a large frame that is mostly not records, before kmsg allocates for it.
-func checkEnvelope(body []byte, version int16) error {
-	if len(body) <= maxProduceEnvelope {
-		return nil
+// measureEnvelope returns the most bytes that are not records. It refuses too many before kmsg allocates for them.
+func measureEnvelope(body []byte, version int16) (int, error) {
+	if len(body) <= maxPipelinedEnvelope {
+		return len(body), nil
 	}
 	r, flexible, records := kbin.Reader{Src: body}, version >= 9, 0
 	length := func(classic func() int32) int {
@@ -95,9 +97,9 @@ func checkEnvelope(body []byte, version int16) error {
 		skipTags()
 	}
 	if !r.Ok() || len(body)-records > maxProduceEnvelope {
-		return fmt.Errorf("a Produce request is malformed, or has more than %d bytes besides its records", maxProduceEnvelope)
+		return 0, fmt.Errorf("a Produce request is malformed, or has more than %d bytes besides its records", maxProduceEnvelope)
 	}
-	return nil
+	return len(body) - records, nil
 }
 
 func (p *production) submit() {
@@ -159,12 +161,17 @@ func (p *production) check(place directory.Place, unplaced error, b batch.Batch,
 		return refuse(kerr.MessageTooLarge,
 			fmt.Sprintf("the batch has %d bytes, and the topic's max.message.bytes is %d", len(b), place.Topic.Limits.MaxBatchBytes))
 	}
+	if _, _, err := batch.Split(b); err != nil {
+		// The frame arrived whole, so a retry would be as short. CORRUPT_MESSAGE would ask for one.
+		return refuse(kerr.InvalidRecord, err.Error())
+	}
+	if b.Codec() == batch.Zstd && p.req.version < zstdSince {
+		return kerr.UnsupportedCompressionType
+	}
 	times, err := b.Admit()
 	switch limits := place.Topic.Limits; {
 	case err != nil:
 		return err
-	case b.Codec() == batch.Zstd && p.req.version < zstdSince:
-		return kerr.UnsupportedCompressionType
 	case b.IsTransactional():
 		return refuse(kerr.InvalidTxnState, "transactions are not supported")
 	case limits.LogAppendTime:

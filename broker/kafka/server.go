@@ -54,8 +54,10 @@ type Server struct {
 	Options
 	apis       map[int16]*api
 	metrics    *metrics
-	producing  *semaphore.Weighted
 	complaints *rate.Limiter
+	// Budgets: produce requests in the shards, buffers for bytes still to come, large frames being decoded, and
+	// records in replies that nobody reads.
+	producing, trusting, decoding, stalled *semaphore.Weighted
 
 	listener net.Listener
 	ctx      context.Context
@@ -68,6 +70,8 @@ func Serve(listener net.Listener, opts Options) *Server {
 	s := &Server{
 		Options: opts, listener: listener, metrics: newMetrics(opts.Registry),
 		producing: semaphore.NewWeighted(opts.ProduceMemory), complaints: rate.NewLimiter(complaintsPerSecond, complaintBurst),
+		trusting: semaphore.NewWeighted(trustedMemory), decoding: semaphore.NewWeighted(partitionFrame),
+		stalled: semaphore.NewWeighted(stalledMemory),
 	}
 	s.apis = s.newAPIs()
 	s.ctx, s.stop = context.WithCancel(context.Background())

@@ -16,6 +16,11 @@ import (
 	"shadowlog/shadowindex"
 )
 
+// One request creates at most this many topics, since each takes a few KiB of reply.
+const maxCreated = 10_000
+
+var errTooManyCreated = refuse(kerr.PolicyViolation, fmt.Sprintf("a request creates at most %d topics", maxCreated))
+
 // eachOrAll turns the controller's answer into an error for each of n topics.
 func eachOrAll(n int, each []error, all error) []error {
 	if errors.Is(all, raftgroup.ErrNotLeader) {
@@ -58,11 +63,13 @@ func (s *Server) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest
 			continue
 		case times > 1:
 			asked[t.Topic], err = 0, refuse(kerr.InvalidRequest, "the request names the topic more than once")
+		case len(req.Topics) > maxCreated:
+			err = errTooManyCreated
 		case err == nil:
 			specs, places = append(specs, spec), append(places, len(resp.Topics))
 		}
 		out := kmsg.NewCreateTopicsResponseTopic()
-		out.Topic = t.Topic
+		out.Topic, out.Configs = t.Topic, []kmsg.CreateTopicsResponseTopicConfig{} // empty rather than null, as in Kafka
 		out.ErrorCode, out.ErrorMessage = describe(err)
 		resp.Topics = append(resp.Topics, out)
 	}
@@ -111,12 +118,12 @@ func (s *Server) partitionCount(t kmsg.CreateTopicsRequestTopic) (int32, error) 
 		return 0, refuse(kerr.InvalidRequest, "give either a replica assignment, or a partition count and replication factor")
 	case len(t.ReplicaAssignment) > 0:
 		return int32(len(t.ReplicaAssignment)), s.checkAssignment(t.ReplicaAssignment)
+	case t.NumPartitions < 1 && t.NumPartitions != -1:
+		return 0, refuse(kerr.InvalidPartitions, "a topic needs at least 1 partition")
 	case t.ReplicationFactor != -1 && t.ReplicationFactor != 1:
 		return 0, refuse(kerr.InvalidReplicationFactor, fmt.Sprintf("replication factor %d cannot be met by 1 node", t.ReplicationFactor))
 	case t.NumPartitions == -1:
 		return s.DefaultPartitions, nil
-	case t.NumPartitions < 1:
-		return 0, refuse(kerr.InvalidPartitions, "a topic needs at least 1 partition")
 	}
 	return t.NumPartitions, nil
 }

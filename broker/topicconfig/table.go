@@ -2,6 +2,7 @@ package topicconfig
 
 import (
 	"math"
+	"regexp"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -51,10 +52,20 @@ func boolean(support Support, name, synonym, fallback string) Setting {
 
 func (s Setting) upTo(most int64) Setting { s.most = most; return s }
 
+func (s Setting) matching(pattern, inWords string) Setting {
+	s.pattern, s.inWords = regexp.MustCompile(`^(`+pattern+`)$`), inWords
+	return s
+}
+
+func replicas(name string) Setting {
+	return other(kmsg.ConfigTypeList, Moot, name, "", "").matching(`|\*|\d+:\d+(,\d+:\d+)*`, "* or a list of partition:node")
+}
+
 // All lists Kafka's topic settings, by name.
 var All = []Setting{
 	other(kmsg.ConfigTypeList, Fixed, "cleanup.policy", "log.cleanup.policy", "delete"),
-	integer(Moot, "compression.gzip.level", "compression.gzip.level", "-1", -1).upTo(9),
+	integer(Moot, "compression.gzip.level", "compression.gzip.level", "-1", -1).upTo(9).
+		matching(`-1|[1-9]`, "-1, or from 1 to 9"),
 	integer(Moot, "compression.lz4.level", "compression.lz4.level", "9", 1).upTo(17),
 	other(kmsg.ConfigTypeString, Fixed, "compression.type", "compression.type", "producer"),
 	integer(Moot, "compression.zstd.level", "compression.zstd.level", "3", -131072).upTo(22),
@@ -62,10 +73,10 @@ var All = []Setting{
 	boolean(Moot, "errors.deadletterqueue.group.enable", "", "false"),
 	long(Moot, "file.delete.delay.ms", "log.segment.delete.delay.ms", "60000", 0),
 	long(Moot, "flush.messages", "log.flush.interval.messages", maxLong, 1),
-	long(Moot, "flush.ms", "log.flush.interval.ms", maxLong, 0),
-	other(kmsg.ConfigTypeList, Moot, "follower.replication.throttled.replicas", "", ""),
+	long(Moot, "flush.ms", "", maxLong, 0),
+	replicas("follower.replication.throttled.replicas"),
 	integer(Moot, "index.interval.bytes", "log.index.interval.bytes", "4096", 0),
-	other(kmsg.ConfigTypeList, Moot, "leader.replication.throttled.replicas", "", ""),
+	replicas("leader.replication.throttled.replicas"),
 	long(Fixed, "local.retention.bytes", "log.local.retention.bytes", "-2", -2),
 	long(Fixed, "local.retention.ms", "log.local.retention.ms", "-2", -2),
 	long(Moot, "max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", maxLong, 1),
@@ -87,7 +98,7 @@ var All = []Setting{
 	long(Fixed, "retention.ms", "log.retention.ms", "-1", -1),
 	integer(Moot, "segment.bytes", "log.segment.bytes", "1073741824", 1<<20),
 	integer(Moot, "segment.index.bytes", "log.index.size.max.bytes", "10485760", 4),
-	long(Moot, "segment.jitter.ms", "log.roll.jitter.ms", "0", 0),
-	long(Moot, "segment.ms", "log.roll.ms", "604800000", 1),
+	long(Moot, "segment.jitter.ms", "", "0", 0),
+	long(Moot, "segment.ms", "", "604800000", 1),
 	boolean(Moot, "unclean.leader.election.enable", "unclean.leader.election.enable", "false"),
 }

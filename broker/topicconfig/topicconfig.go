@@ -4,6 +4,7 @@ package topicconfig
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -33,6 +34,9 @@ type Setting struct {
 
 	least, most int64
 	choices     []string
+	// pattern, if there is one, must match the normal form.
+	pattern *regexp.Regexp
+	inWords string
 }
 
 func find(name string) (Setting, bool) {
@@ -75,13 +79,15 @@ func (s Setting) parse(value string) (normal, want string) {
 		if err != nil || n < s.least || n > s.most {
 			return "", fmt.Sprintf("a whole number from %d to %d", s.least, s.most)
 		}
-		return strconv.FormatInt(n, 10), ""
+		value = strconv.FormatInt(n, 10)
 	case kmsg.ConfigTypeDouble:
 		if f, err := strconv.ParseFloat(value, 64); err != nil || !(f >= 0 && f <= 1) {
 			return "", "a number from 0 to 1"
 		}
 	case kmsg.ConfigTypeBoolean:
 		value = strings.ToLower(value)
+	case kmsg.ConfigTypeList:
+		value = normalList(value)
 	default:
 	}
 	switch {
@@ -89,8 +95,22 @@ func (s Setting) parse(value string) (normal, want string) {
 		return "", strings.Join(s.choices, " or ")
 	case len(value) > maxValueLength:
 		return "", fmt.Sprintf("at most %d bytes", maxValueLength)
+	case s.pattern != nil && !s.pattern.MatchString(value):
+		return "", s.inWords
 	}
 	return value, ""
+}
+
+// normalList drops spaces around items, and items that repeat.
+func normalList(value string) string {
+	var items []string
+	seen := map[string]bool{}
+	for item := range strings.SplitSeq(value, ",") {
+		if item = strings.TrimSpace(item); !seen[item] {
+			items, seen[item] = append(items, item), true
+		}
+	}
+	return strings.Join(items, ",")
 }
 
 // Limits are the settings that produce needs, parsed.
