@@ -85,10 +85,7 @@ func (p *publisher) write(ctx context.Context, manifest []byte) error {
 		if err != nil || bytes.Equal(found, manifest) {
 			return err
 		}
-		if _, err := head.Next(found); errors.Is(err, shadowindex.ErrFence) {
-			return fmt.Errorf("%w: %s is a fence", ErrFenced, key)
-		}
-		return fmt.Errorf("%w: %s was not written from this data directory", ErrDiverged, key)
+		return foreign(head, key, found)
 	})
 	if err == nil {
 		err = p.chain.Record(ctx, head.Number+1)
@@ -98,6 +95,30 @@ func (p *publisher) write(ctx context.Context, manifest []byte) error {
 	}
 	p.manifestBytes += len(manifest)
 	return p.checkpointIfDue(ctx)
+}
+
+// foreign explains a manifest that this cluster did not commit.
+func foreign(head shadowindex.Head, key string, manifest []byte) error {
+	if _, err := head.Next(manifest); errors.Is(err, shadowindex.ErrFence) {
+		return fmt.Errorf("%w: %s is a fence", ErrFenced, key)
+	}
+	return fmt.Errorf("%w: %s was not written from this data directory", ErrDiverged, key)
+}
+
+// CheckOwner looks at a chain's next slot, so that a leader learns of a fence or of another history before it
+// has anything to publish. The caller must have applied every committed entry.
+func (a *Archiver) CheckOwner(ctx context.Context, c Chain) error {
+	head := c.Head()
+	key := shadowindex.ManifestKey(a.opts.Incarnation, head.Chain, head.Number+1)
+	found, err := remote.Get(ctx, a.opts.Store, key)
+	switch {
+	case errors.Is(err, remote.ErrNotFound):
+		return nil
+	// In this order, because our own manifest is first unrecorded and then the head.
+	case err != nil || bytes.Equal(c.Unrecorded(), found) || c.Head() != head:
+		return err
+	}
+	return foreign(head, key, found)
 }
 
 // createOrRead returns what the key holds afterwards. "Exists" alone proves nothing, because SDKs say so when

@@ -58,16 +58,3 @@ func Fence(ctx context.Context, store remote.Store, incarnation uint32, head sha
 		}
 	}
 }
-
-// CheckFence returns ErrFenced if the chain ends at head, so that an idle cluster learns of a restore too.
-func CheckFence(ctx context.Context, store remote.Store, incarnation uint32, head shadowindex.Head) error {
-	key := shadowindex.ManifestKey(incarnation, head.Chain, head.Number+1)
-	found, err := remote.Get(ctx, store, key)
-	if errors.Is(err, remote.ErrNotFound) {
-		return nil
-	}
-	if _, next := head.Next(found); errors.Is(next, shadowindex.ErrFence) {
-		return fmt.Errorf("%w: %s is a fence", ErrFenced, key)
-	}
-	return err
-}

@@ -2,6 +2,8 @@ package broker
 
 import (
 	"context"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -48,15 +50,28 @@ func (n *Node) openGroups(ctx context.Context, bucketReached bool) error {
 	if err := c.Changed().Until(ctx, c.Serving); err != nil {
 		return err
 	}
-	if bucketReached {
-		// A restore that was cut short has left fences and no new incarnation.
-		check, cancel := context.WithTimeout(ctx, laterContactTimeout)
-		defer cancel()
-		if err := c.CheckFence(check); archiver.IsFatal(err) {
-			return err
-		}
+	if err := n.openShards(ctx, source, archive); err != nil || !bucketReached {
+		return err
 	}
-	return n.openShards(ctx, source, archive)
+	return n.checkOwner(ctx)
+}
+
+// checkOwner finds, before any record is acknowledged, the fences of a restore that was cut short, or a data
+// directory that is older than the bucket.
+func (n *Node) checkOwner(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, laterContactTimeout)
+	defer cancel()
+	errs := make([]error, len(n.directory.Shards)+1)
+	var checks sync.WaitGroup
+	for i, s := range n.directory.Shards {
+		checks.Go(func() { errs[i+1] = s.CheckOwner(ctx) })
+	}
+	errs[0] = n.directory.Controller.CheckOwner(ctx)
+	checks.Wait()
+	if i := slices.IndexFunc(errs, archiver.IsFatal); i >= 0 {
+		return errs[i]
+	}
+	return nil
 }
 
 func (n *Node) openShards(ctx context.Context, source tiering.Source, archive *archiver.Archiver) error {

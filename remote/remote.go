@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"shadowlog/internal/codec"
 )
 
 var (
@@ -17,6 +19,8 @@ var (
 	ErrNotFound = errors.New("no such object")
 	// ErrExists means that the key is taken, perhaps by an earlier try of the same call whose reply was lost.
 	ErrExists = errors.New("the object exists")
+	// ErrShort means that the object ends before the range does. A dropped connection is not this error.
+	ErrShort = fmt.Errorf("the object is %w: it ends too soon", codec.ErrDamaged)
 	// ErrNoBucket means that the bucket itself does not exist.
 	ErrNoBucket = errors.New("no such bucket")
 	// ErrDenied means that the credentials are missing, wrong or not enough.
@@ -32,7 +36,7 @@ type Store interface {
 	Create(ctx context.Context, key string, data []byte) error
 	// Get reads a whole object.
 	Get(ctx context.Context, key string) ([]byte, error)
-	// Range streams n bytes from offset off. If the object has fewer, Range or a Read fails with io.ErrUnexpectedEOF.
+	// Range streams n bytes from offset off. If the object has fewer, Range or a Read fails with ErrShort.
 	Range(ctx context.Context, key string, off, n int64) (io.ReadCloser, error)
 	// List returns, in any order, the keys directly under a prefix that ends in a slash, and that sort after after.
 	List(ctx context.Context, prefix, after string) ([]string, error)
@@ -61,7 +65,7 @@ type exactReader struct {
 func (r *exactReader) Read(p []byte) (int, error) {
 	n, err := r.limited.Read(p)
 	if errors.Is(err, io.EOF) && r.limited.N > 0 {
-		err = io.ErrUnexpectedEOF
+		err = ErrShort
 	}
 	return n, err
 }

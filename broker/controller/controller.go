@@ -107,9 +107,9 @@ func (c *Controller) AwaitPublished(ctx context.Context, version uint64) error {
 	return c.Changed().Until(ctx, func() bool { return c.View().ledger.Published.Version >= version })
 }
 
-// CheckFence asks the bucket whether a restore has begun. A restore fences the catalog first.
-func (c *Controller) CheckFence(ctx context.Context) error {
-	return archiver.CheckFence(ctx, c.opts.Source.Store, c.opts.Source.Number, archive{c}.Head())
+// CheckOwner asks the bucket whether the catalog is still this cluster's. A restore fences it first.
+func (c *Controller) CheckOwner(ctx context.Context) error {
+	return c.opts.Archiver.CheckOwner(ctx, archive{c})
 }
 
 func (c *Controller) do(ctx context.Context, kind uint64, fields func(*codec.Writer)) error {
@@ -169,7 +169,7 @@ func (c *Controller) lead(ctx context.Context) error {
 	jobs.Go(func() error { return c.opts.Archiver.RunCatalog(ctx, archive{c}) })
 	jobs.Go(func() error {
 		for wake.Sleep(ctx, c.opts.FenceInterval) {
-			if err := c.CheckFence(ctx); archiver.IsFatal(err) {
+			if err := c.CheckOwner(ctx); archiver.IsFatal(err) {
 				return err
 			}
 		}

@@ -88,16 +88,17 @@ func (l *Log) rotate(need int64) error {
 	}
 	header := l.nextHeader()
 	// The size's own varint may lengthen the header, hence the margin.
-	header.size = max(l.opts.FileSize, buffer.RoundUp(int64(len(header.encode())+binary.MaxVarintLen64))+need)
+	header.size = max(l.opts.FileSize, buffer.RoundUp(int64(len(header.encode())+binary.MaxVarintLen64))+need+buffer.Align)
 	file, end, err := l.initFile(l.spares.paths[0], header)
 	if err != nil {
 		return err
 	}
 	// The header is synced before the file gets its name, so a log file with a bad header is always damage.
 	if err = l.opts.FS.Rename(l.spares.paths[0], file.path); err == nil {
-		if err = l.opts.FS.SyncDir(l.opts.Dir); err != nil {
-			l.broken = err // either file may be the newest one after a crash
+		if err = l.opts.FS.SyncDir(l.opts.Dir); err == nil && l.tail != nil {
+			err = l.tail.markContinued()
 		}
+		l.broken = err // after a failure here, neither file is safe to append to
 	}
 	if err != nil {
 		return errors.Join(err, file.Close())
@@ -108,6 +109,12 @@ func (l *Log) rotate(need int64) error {
 	defer l.mu.Unlock()
 	l.files = append(l.files, file)
 	return nil
+}
+
+// markContinued makes the loss of the next file show. Without it, the log would just seem to end here.
+func (f *logFile) markContinued() error {
+	_, err := writeBlocks(f, frame{id: f.id, index: continued}.encode(), f.lastBlock())
+	return err
 }
 
 func (l *Log) nextHeader() fileHeader {
@@ -132,17 +139,13 @@ func (l *Log) initFile(spare string, header fileHeader) (_ *logFile, end int64, 
 		return nil, 0, err
 	}
 	file := &logFile{File: f, id: header.id, path: l.path(header.id.seq, logSuffix), size: header.size}
-	raw := header.encode()
-	buf := buffer.Get(buffer.RoundUp(len(raw)))
-	defer buf.Release()
-	clear(buf.B[copy(buf.B, raw):])
 	if err = f.Allocate(header.size); err == nil {
-		err = file.writeSynced(buf.B, 0)
+		end, err = writeBlocks(f, header.encode(), 0)
 	}
 	if err != nil {
 		return nil, 0, errors.Join(err, f.Close())
 	}
-	return file, int64(len(buf.B)), nil
+	return file, end, nil
 }
 
 // Size is the disk space of the log's files, spares aside.

@@ -46,8 +46,12 @@ type frame struct {
 	entries []location
 }
 
-// keepAll is the index of a frame that changes nothing.
-const keepAll = math.MaxUint64
+const (
+	// keepAll is the index of a frame that changes nothing.
+	keepAll = math.MaxUint64
+	// continued is the index of the frame in a file's last block, which says that the file is not the newest.
+	continued = keepAll - 1
+)
 
 func (id fileID) encode(w *codec.Writer) { w.Uint(id.seq); w.Uint(id.salt) }
 

@@ -164,7 +164,7 @@ func (l *Log) write(f frame, entries []*raft.Log) error {
 	if f.index != keepAll {
 		need += buffer.Align // for the frame that Close writes
 	}
-	if l.end+need > l.tail.size {
+	if l.end+need > l.tail.lastBlock() {
 		if err := l.rotate(need); err != nil {
 			return err
 		}
@@ -178,7 +178,7 @@ func (l *Log) write(f frame, entries []*raft.Log) error {
 		n += copy(buf.B[n:], e.Data)
 	}
 	clear(buf.B[n:])
-	if err := l.tail.writeSynced(buf.B, l.end); err != nil {
+	if err := writeSynced(l.tail, buf.B, l.end); err != nil {
 		buf.Release()
 		// A full disk can be tried again: the next frame starts at the same block, and is written whole.
 		if !vfs.IsFull(err) {
@@ -196,12 +196,22 @@ func (l *Log) write(f frame, entries []*raft.Log) error {
 	return nil
 }
 
-func (f *logFile) writeSynced(data []byte, off int64) error {
+func writeSynced(f vfs.File, data []byte, off int64) error {
 	if _, err := f.WriteAt(data, off); err != nil {
 		return err
 	}
 	return f.Sync()
 }
+
+// writeBlocks pads data to whole blocks, and returns their size.
+func writeBlocks(f vfs.File, data []byte, off int64) (int64, error) {
+	buf := buffer.Get(buffer.RoundUp(len(data)))
+	defer buf.Release()
+	clear(buf.B[copy(buf.B, data):])
+	return int64(len(buf.B)), writeSynced(f, buf.B, off)
+}
+
+func (f *logFile) lastBlock() int64 { return f.size - buffer.Align }
 
 // Written is the number of bytes appended since Open.
 func (l *Log) Written() int64 { return l.written.Load() }

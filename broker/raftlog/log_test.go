@@ -51,9 +51,9 @@ func fill(t *testing.T, l *Log, n, size int) {
 func TestPartsAreReadFromMemoryAndDiskWithAndWithoutDirectIO(t *testing.T) {
 	buffered := memfs.New()
 	buffered.DisableDirect()
-	real := options(vfs.OS{})
-	real.Dir = t.TempDir()
-	for _, opts := range []Options{options(memfs.New()), options(buffered), real} {
+	onDisk := options(vfs.OS{})
+	onDisk.Dir = t.TempDir()
+	for _, opts := range []Options{options(memfs.New()), options(buffered), onDisk} {
 		l := mustOpen(t, opts)
 		if opts.FS == buffered && l.IsDirect() {
 			t.Error("direct I/O is reported where there is none")
@@ -120,7 +120,7 @@ func TestTrimmedFilesAreRecycledAndTheirFramesStayDead(t *testing.T) {
 
 func TestDamageIsNeverTakenForATornTail(t *testing.T) {
 	flip := func(at int) func([]byte) []byte { return func(b []byte) []byte { b[at] ^= 4; return b } }
-	// Twenty frames of a block each: fourteen in the first file, six in the second.
+	// Twenty frames of a block each: thirteen in the first file, seven in the second.
 	const first, second = "/log/0000000000000001.log", "/log/0000000000000002.log"
 	for name, c := range map[string]struct {
 		path string
@@ -129,7 +129,7 @@ func TestDamageIsNeverTakenForATornTail(t *testing.T) {
 		"file header":              {second, flip(12)},
 		"frame header":             {second, flip(2*buffer.Align + 1)},
 		"entry":                    {second, flip(2*buffer.Align + 90)},
-		"last entry before a stop": {second, flip(6*buffer.Align + 90)},
+		"last entry before a stop": {second, flip(7*buffer.Align + 90)},
 		"entry in an older file":   {first, flip(3*buffer.Align + 90)},
 		"cut newest file":          {second, func(b []byte) []byte { return b[:4*buffer.Align] }},
 		"cut older file":           {first, func(b []byte) []byte { return b[:100] }},
@@ -154,13 +154,15 @@ func TestDamageIsNeverTakenForATornTail(t *testing.T) {
 }
 
 func TestMissingFileIsDamage(t *testing.T) {
-	disk := memfs.New()
-	fill(t, mustOpen(t, options(disk)), 40, 100)
-	if err := disk.Remove("/log/0000000000000002.log"); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := Open(options(disk)); err == nil || !strings.Contains(err.Error(), "missing") {
-		t.Fatal(err)
+	for _, path := range []string{"/log/0000000000000002.log", "/log/0000000000000003.log"} {
+		disk := memfs.New()
+		fill(t, mustOpen(t, options(disk)), 35, 100)
+		if err := disk.Remove(path); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := Open(options(disk)); err == nil || !strings.Contains(err.Error(), "missing") {
+			t.Errorf("without %s: %v", path, err)
+		}
 	}
 }
 
@@ -195,7 +197,7 @@ func TestFullDiskLeavesAFileForArchivingAndRecovers(t *testing.T) {
 	for !l.Full() {
 		fill(t, l, 1, 100)
 	}
-	fill(t, l, 13, 100)
+	fill(t, l, 12, 100)
 	disk.SetFree(0)
 	_, last := l.Bounds()
 	if err := l.StoreLog(entry(last+1, 1, 100)); !vfs.IsFull(err) {

@@ -54,6 +54,12 @@ func (l *Log) recover() error {
 	if err := l.scanTail(); err != nil {
 		return err
 	}
+	if len(l.files) > 1 {
+		// A crash may have come between naming the newest file and this mark.
+		if err := l.files[len(l.files)-2].markContinued(); err != nil {
+			return err
+		}
+	}
 	return l.tail.Sync()
 }
 
@@ -125,6 +131,9 @@ func (l *Log) scanTail() error {
 		return err
 	}
 	defer buf.Release()
+	if f, err := l.tail.headerAt(buf.B, l.tail.lastBlock()); err == nil && f.index == continued {
+		return &DamageError{l.tail.path, l.tail.lastBlock(), "the file after it is missing"}
+	}
 	for {
 		f, end, err := l.tail.frameAt(buf.B, l.end)
 		if errors.Is(err, codec.ErrNewer) {

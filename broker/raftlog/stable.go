@@ -86,13 +86,8 @@ func (s *Stable) write(values map[string][]byte, block int) error {
 	if len(raw) > buffer.Align {
 		return fmt.Errorf("a term and vote of %d bytes do not fit a block", len(raw))
 	}
-	buf := buffer.Get(buffer.Align)
-	defer buf.Release()
-	clear(buf.B[copy(buf.B, raw):])
-	if _, err := s.file.WriteAt(buf.B, int64(block)*buffer.Align); err != nil {
-		return err
-	}
-	return s.file.Sync()
+	_, err := writeBlocks(s.file, raw, int64(block)*buffer.Align)
+	return err
 }
 
 // Set implements raft.StableStore.

@@ -112,6 +112,11 @@ func (s *Shard) Partition(id shadowindex.PartitionID) (tiering.Partition, bool) 
 	return view, true
 }
 
+// CheckOwner asks the bucket whether the shard's chain is still this cluster's.
+func (s *Shard) CheckOwner(ctx context.Context) error {
+	return s.opts.Archiver.CheckOwner(ctx, archive{s})
+}
+
 // Flush archives everything that is committed, then saves a snapshot so that the next start is quick.
 func (s *Shard) Flush(ctx context.Context) error {
 	if look(s.machine, (*state).hasUnsealed) {

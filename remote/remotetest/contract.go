@@ -56,7 +56,7 @@ func reads(t *testing.T, s remote.Store) {
 			}
 		}
 		for _, r := range [][2]int64{{size - 1, 2}, {size, 1}, {size + 9, 1}} {
-			if _, err := readRange(t, s, key, r[0], r[1]); !errors.Is(err, io.ErrUnexpectedEOF) {
+			if _, err := readRange(t, s, key, r[0], r[1]); !errors.Is(err, remote.ErrShort) {
 				t.Errorf("%s, range %v past the end: got %v", key, r, err)
 			}
 		}

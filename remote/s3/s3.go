@@ -92,7 +92,7 @@ func (s *Store) explain(key string, err error) error {
 		case status == http.StatusPreconditionFailed:
 			err = remote.ErrExists
 		case status == http.StatusRequestedRangeNotSatisfiable:
-			err = io.ErrUnexpectedEOF
+			err = remote.ErrShort
 		case code == "InvalidObjectState":
 			err = errors.New("the object is in an archive storage class, and must be restored before it can be read")
 		case status == http.StatusForbidden || status == http.StatusUnauthorized || code == "InvalidToken" || code == "ExpiredToken":
@@ -138,7 +138,7 @@ func (s *Store) Range(ctx context.Context, key string, off, n int64) (io.ReadClo
 	}
 	if off > 0 && !strings.HasPrefix(aws.ToString(out.ContentRange), fmt.Sprintf("bytes %d-", off)) {
 		_ = out.Body.Close()
-		return nil, s.explain(key, fmt.Errorf("the store did not answer with the range from byte %d: %w", off, io.ErrUnexpectedEOF))
+		return nil, s.explain(key, fmt.Errorf("the store did not answer with the range from byte %d: %w", off, remote.ErrShort))
 	}
 	return remote.Exactly(out.Body, out.Body, n), nil
 }

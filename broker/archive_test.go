@@ -1,0 +1,340 @@
+package broker_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"shadowlog/broker/brokertest"
+	"shadowlog/internal/batch/batchtest"
+	"shadowlog/internal/vfs/memfs"
+	"shadowlog/remote/remotetest"
+	"shadowlog/shadowindex"
+)
+
+func isCreate(call remotetest.Call, folder string) bool {
+	return call.Op == "create" && strings.Contains(call.Key, folder)
+}
+
+func TestCrashAroundEachBucketWriteIsMendedWithNoFurtherWrites(t *testing.T) {
+	for _, object := range []string{"shard-1/segments/", "shard-1/manifests/", "shard-1/checkpoints/"} {
+		for _, written := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%s written=%v", object, written), func(t *testing.T) {
+				bucket, objects := brokertest.NewBucket()
+				config := brokertest.OriginConfig(bucket)
+				config.CheckpointEvery = 1
+				disk, acked := diskOf(config), make(chan struct{})
+				bucket.Intercept(func(_ context.Context, call remotetest.Call) error {
+					if isCreate(call, object) && call.Done == written {
+						<-acked
+						disk.Crash()
+						return remotetest.ErrDown
+					}
+					return nil
+				})
+				node, _, want := started(t, config, 3, 100)
+				close(acked)
+				<-disk.Crashed()
+				powerCycle(node, &config, 1)
+				bucket.Intercept(nil)
+
+				node = brokertest.Start(t, config)
+				node.AwaitArchived()
+				expectReplica(t, bucket, want)
+				brokertest.Eventually(t, "the checkpoint is written", func() bool { return len(files(objects, "/", "shard-1/checkpoints/0000000000000001")) == 1 })
+				node.Shutdown()
+				expectEverySegmentKnown(t, objects)
+			})
+		}
+	}
+}
+
+// expectEverySegmentKnown checks that no upload is an orphan: each is in the index, or is listed as garbage.
+func expectEverySegmentKnown(t *testing.T, objects *memfs.FS) {
+	t.Helper()
+	state, known := shadowindex.NewShard(1), map[string]bool{}
+	for _, path := range files(objects, "/", "shard-1/manifests/") {
+		objects.Damage(path, func(manifest []byte) []byte {
+			if err := state.Apply(manifest); err != nil {
+				t.Error(err)
+			}
+			return manifest
+		})
+	}
+	for _, id := range state.Garbage {
+		known["/"+id.Key()] = true
+	}
+	for _, p := range state.Partitions {
+		for _, e := range p.Extents {
+			if known["/"+e.Segment.Key()] = true; slices.Contains(state.Garbage, e.Segment) {
+				t.Errorf("%s is in use and is garbage", e.Segment.Key())
+			}
+		}
+	}
+	for _, path := range files(objects, "/", "shard-1/segments/") {
+		if !known[path] {
+			t.Errorf("nothing knows of %s", path)
+		}
+	}
+}
+
+// With the bucket on the same disk, its steps and the Raft log's are all disk calls: seal, intent, upload,
+// commit, manifest, record, checkpoint and snapshot. Power is lost before each one in turn.
+func TestPowerLossAtEveryStepOfArchivingLosesNothing(t *testing.T) {
+	for step, finished := 0, false; !finished; step++ {
+		config := brokertest.Config()
+		config.ArchiveInterval, config.CheckpointEvery = time.Hour, 1
+		node, _, want := started(t, config, 3, 100)
+		disk := diskOf(config)
+		disk.CrashAfter(step)
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() { <-disk.Crashed(); cancel() }()
+		_ = node.Stop(ctx)
+		_, alive := disk.Free("/")
+		if finished = alive == nil; finished {
+			t.Logf("archiving took %d disk calls", step)
+		}
+		powerCycle(node, &config, uint64(step))
+
+		config.ArchiveInterval = time.Millisecond
+		node = brokertest.Start(t, config)
+		expectLog(t, node, want)
+		node.AwaitArchived()
+		node.Shutdown()
+		config.DataDir, config.Follow = "/replica", node.Info().Bucket
+		replica := brokertest.Start(t, config)
+		expectLog(t, replica, want)
+		replica.Shutdown()
+	}
+}
+
+func TestLostRepliesPublishEachManifestOnce(t *testing.T) {
+	bucket, objects := brokertest.NewBucket()
+	node, client, want := started(t, brokertest.OriginConfig(bucket), 0, 0)
+	var lost atomic.Int32
+	seen := make(chan map[string]bool, 1)
+	seen <- map[string]bool{}
+	bucket.Intercept(func(_ context.Context, call remotetest.Call) error {
+		keys := <-seen
+		defer func() { seen <- keys }()
+		if isCreate(call, "shard-") && call.Done && !keys[call.Key] {
+			keys[call.Key] = true
+			lost.Add(1)
+			return remotetest.ErrDown
+		}
+		return nil
+	})
+	for range 3 {
+		want = write(client, want, 2, 100)
+		node.AwaitArchived()
+	}
+	node.Shutdown()
+	if lost.Load() < 6 {
+		t.Fatalf("only %d replies were lost", lost.Load())
+	}
+	expectReplica(t, bucket, want)
+	expectEverySegmentKnown(t, objects)
+}
+
+func TestBucketOutageStopsNeitherProduceNorHotReadsNorARestart(t *testing.T) {
+	bucket, _ := brokertest.NewBucket()
+	config := brokertest.OriginConfig(bucket)
+	node, client, want := started(t, config, 0, 0)
+	bucket.Down()
+	want = write(client, want, 100, 50<<10) // five times the hot size
+	expectLog(t, node, want)
+	if node.Metric("shadowlog_archive_lag_seconds") <= 0 || node.Metric("shadowlog_log_bytes") < 4*float64(config.HotSize) {
+		t.Error("the outage does not show in the lag and the size of the log")
+	}
+	powerCycle(node, &config, 1)
+
+	node = brokertest.Start(t, config)
+	client = node.Dial()
+	client.Create("made-in-the-outage", 1)
+	want = write(client, want, 1, 100)
+	expectLog(t, node, want)
+
+	bucket.Intercept(nil)
+	node.AwaitArchived()
+	brokertest.Eventually(t, "the log is back within its budget", func() bool { return node.Metric("shadowlog_log_bytes") <= float64(config.HotSize) })
+	expectLog(t, node, want)
+	if node.Metric("shadowlog_read_bytes_total", `tier="cold"`) < 3*float64(config.HotSize) {
+		t.Error("old offsets did not come from the bucket")
+	}
+	expectReplica(t, bucket, want)
+}
+
+func TestRecordsWaitForTheirTopicToBePublished(t *testing.T) {
+	bucket, objects := brokertest.NewBucket()
+	node := brokertest.Start(t, brokertest.OriginConfig(bucket))
+	var refusals atomic.Int32
+	bucket.Intercept(func(_ context.Context, call remotetest.Call) error {
+		if isCreate(call, "catalog/") {
+			refusals.Add(1)
+			return remotetest.ErrDown
+		}
+		return nil
+	})
+	client := node.Dial()
+	client.Create(topic, 1)
+	want := write(client, nil, 1, 100)
+	brokertest.Eventually(t, "the segment is up", func() bool { return len(files(objects, "/", "segments/")) > 0 })
+	since := refusals.Load()
+	brokertest.Eventually(t, "the catalog is tried again", func() bool { return refusals.Load() > since })
+	if early := files(objects, "/", "shard-1/manifests/"); len(early) > 0 {
+		t.Fatalf("%s was published for a topic that a restore would not know", early[0])
+	}
+	bucket.Intercept(nil)
+	node.AwaitArchived()
+	expectReplica(t, bucket, want)
+}
+
+func TestShutdownArchivesTheTailAndKeepsTheHotTier(t *testing.T) {
+	bucket, _ := brokertest.NewBucket()
+	config := brokertest.OriginConfig(bucket)
+	config.ArchiveInterval = time.Hour
+	node, _, want := started(t, config, 5, 100)
+	node.Shutdown()
+	expectReplica(t, bucket, want)
+	bucket.Down()
+	expectLog(t, brokertest.Start(t, config), want)
+}
+
+func TestShutdownDuringAHungUploadLosesNothing(t *testing.T) {
+	bucket, _ := brokertest.NewBucket()
+	config := brokertest.OriginConfig(bucket)
+	var hung atomic.Bool
+	bucket.Intercept(func(ctx context.Context, call remotetest.Call) error {
+		if isCreate(call, "segments/") {
+			hung.Store(true)
+			<-ctx.Done()
+		}
+		return ctx.Err()
+	})
+	node, _, want := started(t, config, 5, 100)
+	brokertest.Eventually(t, "an upload hangs", hung.Load)
+	if err := node.Abandon(); err != nil || !strings.Contains(node.Log(), "stopped before everything was archived") {
+		t.Fatalf("error %v, log:\n%s", err, node.Log())
+	}
+	bucket.Intercept(nil)
+	brokertest.Start(t, config).AwaitArchived()
+	expectReplica(t, bucket, want)
+}
+
+func TestIdleNodeWritesNothing(t *testing.T) {
+	bucket, _ := brokertest.NewBucket()
+	config := brokertest.OriginConfig(bucket)
+	config.CheckpointEvery = 1000
+	node, _, _ := started(t, config, 5, 100)
+	node.AwaitArchived()
+	activity := func() float64 {
+		return node.Metric("shadowlog_disk_syncs_total") + node.Metric("shadowlog_bucket_requests_total", `op="put"`)
+	}
+	gets := func() float64 { return node.Metric("shadowlog_bucket_requests_total", `op="get"`) }
+	// Fence checks are the clock here: each is ten archive intervals after the last.
+	awaitChecks := func(n float64) {
+		from := gets()
+		brokertest.Eventually(t, "time passes", func() bool { return gets() >= from+n })
+	}
+	awaitChecks(2)
+	before := activity()
+	if awaitChecks(3); activity() != before {
+		t.Fatalf("%v syncs and PUTs while idle", activity()-before)
+	}
+}
+
+func TestTopicMadeAgainDuringAnOutageNeverMixesWithTheOldOne(t *testing.T) {
+	bucket, objects := brokertest.NewBucket()
+	config := brokertest.OriginConfig(bucket)
+	config.Shards = 1
+	node, client, old := started(t, config, 5, 100)
+	node.AwaitArchived()
+	replica := brokertest.Start(t, brokertest.ReplicaConfig(bucket))
+	expectLog(t, replica, old)
+	bucket.Down()
+	write(client, old, 5, 100)
+	client.Delete(topic)
+	client.Create(topic, 1)
+	want := write(client, nil, 2, 7)
+	expectLog(t, node, want)
+	bucket.Intercept(nil)
+	node.Shutdown()
+	awaitEnd(t, replica.Dial(), len(want))
+	expectLog(t, replica, want)
+	expectEverySegmentKnown(t, objects)
+	expectLog(t, brokertest.Start(t, restoreConfig(bucket)), want)
+}
+
+func TestFullDiskGivesARetriableErrorAndMendsItself(t *testing.T) {
+	for _, cure := range []string{"the bucket comes back", "space is freed"} {
+		t.Run(cure, func(t *testing.T) {
+			bucket, _ := brokertest.NewBucket()
+			config := brokertest.OriginConfig(bucket)
+			config.DiskReserve = 256 << 10
+			node, client, want := started(t, config, 0, 0)
+			bucket.Down()
+			diskOf(config).SetFree(2 << 20)
+			produce := func() error {
+				value := fmt.Sprint(len(want), strings.Repeat("x", 20<<10))
+				_, err := client.TryProduce(topic, 0, batchtest.Build(batchtest.Values(1, value)))
+				if err == nil {
+					want = append(want, value)
+				} else if !errors.Is(err, kerr.KafkaStorageError) || !kerr.IsRetriable(err) {
+					t.Fatalf("got %v, want a retriable storage error", err)
+				}
+				return err
+			}
+			brokertest.Eventually(t, "the disk is full", func() bool { return produce() != nil })
+			if len(want) < 50 || node.Metric("shadowlog_log_disk_full") == 0 {
+				t.Fatalf("refused after only %d records, or the metric does not show it", len(want))
+			}
+			expectLog(t, node, want)
+
+			if cure == "space is freed" {
+				diskOf(config).SetFree(100 << 20)
+			} else {
+				bucket.Intercept(nil)
+			}
+			full := len(want)
+			brokertest.Eventually(t, "a whole disk more is taken", func() bool { return produce() == nil && len(want) > 2*full })
+			bucket.Intercept(nil)
+			expectLog(t, node, want)
+		})
+	}
+}
+
+func TestDiskFilledByOthersToTheLastByteIsSurvived(t *testing.T) {
+	config := brokertest.Config()
+	node, client, want := started(t, config, 5, 100)
+	diskOf(config).SetFree(0)
+	// Larger than a log file, so it fails inside Raft and not at the door.
+	large := batchtest.Build(batchtest.Values(1, strings.Repeat("x", 600<<10)))
+	if _, err := client.TryProduce(topic, 0, large); !kerr.IsRetriable(err) {
+		t.Fatalf("got %v, want a retriable error", err)
+	}
+	diskOf(config).SetFree(100 << 20)
+	brokertest.Eventually(t, "produce works again", func() bool { _, err := client.TryProduce(topic, 0, large); return err == nil })
+	node.AwaitArchived()
+	expectLog(t, node, append(want, strings.Repeat("x", 600<<10)))
+}
+
+func TestSilentProducerIsForgottenAndMayGoOn(t *testing.T) {
+	config := brokertest.Config()
+	config.ProducerExpiry = 50 * time.Millisecond
+	_, client, _ := started(t, config, 0, 0)
+	send := func(sequence int32) error {
+		_, err := client.TryProduce(topic, 0, batchtest.Build(batchtest.Values(1, "v"), batchtest.Producer(7, 0, sequence)))
+		return err
+	}
+	if err := send(0); err != nil {
+		t.Fatal(err)
+	}
+	brokertest.Eventually(t, "a jump in sequence is taken", func() bool { return send(50) == nil })
+}
