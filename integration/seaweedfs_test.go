@@ -1,0 +1,145 @@
+//go:build integration
+
+package integration
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"shadowlog/integration/harness"
+	"shadowlog/remote"
+	"shadowlog/remote/remotetest"
+	"shadowlog/remote/s3"
+)
+
+const installAdvice = "run scripts/install-tools.sh"
+
+// startSeaweedFS serves an empty bucket until the test ends.
+func startSeaweedFS(t *testing.T) remote.Location {
+	t.Helper()
+	remotetest.IsolateAWS(t) // the server takes its one account from the same variables
+	weed, err := exec.LookPath("weed")
+	if err != nil {
+		weed = harness.Path(t, ".tools", "seaweedfs", "bin", "weed")
+	}
+	dir, ports := t.TempDir(), harness.FreePorts(t, 8)
+	args := []string{
+		"-logdir=" + dir, "server", "-dir=" + dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none",
+		"-master.volumeSizeLimitMB=64", "-volume.max=100", "-volume.preStopSeconds=0", "-volume.minFreeSpace=100MiB",
+		"-filer", "-filer.localSocket=" + filepath.Join(dir, "f.sock"),
+		"-s3", "-s3.port.iceberg=0", "-s3.localSocket=" + filepath.Join(dir, "s.sock"),
+	}
+	for i, service := range []string{"s3", "master", "volume", "filer"} {
+		args = append(args, "-"+service+".port="+ports[2*i], "-"+service+".port.grpc="+ports[2*i+1])
+		// No flag moves this socket, and a killed server leaves it behind.
+		t.Cleanup(func() { _ = os.Remove("/tmp/seaweedfs-" + service + "-grpc-" + ports[2*i+1] + ".sock") })
+	}
+	server, err := harness.Spawn(weed, args...)
+	if err != nil {
+		t.Fatalf("%v: %s", err, installAdvice)
+	}
+	t.Cleanup(server.Kill) // a clean stop is slow, and keeps nothing that a test needs
+	at := remote.Location{Scheme: remote.SchemeS3, Bucket: "shadowlog", Path: "cluster", Endpoint: "http://127.0.0.1:" + ports[0]}
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	defer cancel()
+	for err := prepareBucket(ctx, at); err != nil; err = prepareBucket(ctx, at) {
+		if ctx.Err() != nil || server.Exited() {
+			t.Fatalf("SeaweedFS did not start: %v\n%s", err, server.Stderr())
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+	return at
+}
+
+// prepareBucket also writes an object outside the prefix, since the S3 port opens before there are volumes.
+func prepareBucket(ctx context.Context, at remote.Location) error {
+	client := awss3.New(awss3.Options{
+		Region: "us-east-1", BaseEndpoint: &at.Endpoint, UsePathStyle: true, Retryer: aws.NopRetryer{},
+		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			return aws.Credentials{AccessKeyID: remotetest.AccessKey, SecretAccessKey: remotetest.SecretKey}, nil
+		}),
+	})
+	if _, err := client.HeadBucket(ctx, &awss3.HeadBucketInput{Bucket: &at.Bucket}); err != nil {
+		if _, err := client.CreateBucket(ctx, &awss3.CreateBucketInput{Bucket: &at.Bucket}); err != nil {
+			return err
+		}
+	}
+	at.Path = "warm-up"
+	store, err := s3.New(ctx, at)
+	if err != nil {
+		return err
+	}
+	return store.Create(ctx, time.Now().Format("150405.000"), make([]byte, 1<<20))
+}
+
+// traffic is what has passed through a proxy in front of a store.
+type traffic struct {
+	// bucket is the URL that leads through the proxy.
+	bucket                      string
+	writes, ranges, rangedBytes atomic.Int64
+}
+
+func countTraffic(t *testing.T, at remote.Location) *traffic {
+	t.Helper()
+	store, err := url.Parse(at.Endpoint)
+	if err != nil {
+		t.Fatal(err)
+	}
+	seen := &traffic{}
+	proxy := httptest.NewServer(&httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.SetURL(store)
+			r.Out.Host = r.In.Host // the signature covers it
+			if r.In.Method != http.MethodGet && r.In.Method != http.MethodHead {
+				seen.writes.Add(1)
+			}
+		},
+		ModifyResponse: func(reply *http.Response) error {
+			if reply.StatusCode == http.StatusPartialContent {
+				seen.ranges.Add(1)
+				seen.rangedBytes.Add(reply.ContentLength)
+			}
+			return nil
+		},
+	})
+	t.Cleanup(proxy.Close)
+	at.Endpoint = proxy.URL
+	seen.bucket = at.String()
+	return seen
+}
+
+func TestSeaweedFS(t *testing.T) {
+	at := startSeaweedFS(t)
+	t.Run("keeps the store contract", func(t *testing.T) {
+		at := at
+		at.Path = "contract"
+		store, err := s3.New(t.Context(), at)
+		if err != nil {
+			t.Fatal(err)
+		}
+		remotetest.Contract(t, store)
+	})
+	for _, variable := range []string{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} {
+		t.Run("a wrong "+variable+" stops the start", func(t *testing.T) {
+			t.Setenv(variable, "mistyped")
+			refuses(t, []string{"--bucket", at.String()}, "access denied", "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+		})
+	}
+	t.Run("a missing bucket stops the start", func(t *testing.T) {
+		at := at
+		at.Bucket = "missing"
+		refuses(t, []string{"--bucket", at.String()}, "no such bucket", "create it")
+	})
+}

@@ -1,0 +1,45 @@
+#!/bin/sh
+# Installs what the integration tests need into .tools. It skips whatever is already there.
+set -eu
+cd "$(dirname "$0")/.."
+tools=$PWD/.tools
+mkdir -p "$tools"
+
+have() { command -v "$1" >/dev/null 2>&1; }
+
+fail() {
+	echo "install-tools: $1" >&2
+	exit 1
+}
+
+install_seaweedfs() {
+	if have weed || [ -x "$tools/seaweedfs/bin/weed" ]; then return; fi
+	have micromamba || fail "SeaweedFS is missing: put weed on PATH, or install micromamba and run this again"
+	# micromamba refuses the folder that an interrupted run leaves.
+	rm -rf "$tools/seaweedfs"
+	micromamba create -y -q -p "$tools/seaweedfs" -c conda-forge seaweedfs=4.18
+}
+
+install_kcat() {
+	if have kcat; then return; fi
+	if [ "$(id -u)" != 0 ] || ! have apt-get; then
+		fail "kcat is missing: install it, for example with 'sudo apt-get install kcat' or 'brew install kcat'"
+	fi
+	apt-get update -qq
+	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends kcat
+}
+
+install_java_client() {
+	pom=integration/java/pom.xml
+	have javac || fail "javac is missing: install a JDK, version 17 or newer"
+	# The pom is copied last, so it marks a complete set of jars for these versions.
+	if cmp -s "$pom" "$tools/java/pom.xml"; then return; fi
+	have mvn || fail "mvn is missing: install Maven and run this again"
+	rm -rf "$tools/java"
+	mvn -B -q -f "$pom" dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$tools/java"
+	cp "$pom" "$tools/java/pom.xml"
+}
+
+install_seaweedfs
+install_kcat
+install_java_client
