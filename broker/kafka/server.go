@@ -65,15 +65,21 @@ type Server struct {
 	running  sync.WaitGroup
 }
 
-// Serve starts serving on a listener, which Close closes.
-func Serve(listener net.Listener, opts Options) *Server {
+func newServer(opts Options) *Server {
 	s := &Server{
-		Options: opts, listener: listener, metrics: newMetrics(opts.Registry),
+		Options: opts, metrics: newMetrics(opts.Registry),
 		producing: semaphore.NewWeighted(opts.ProduceMemory), complaints: rate.NewLimiter(complaintsPerSecond, complaintBurst),
 		trusting: semaphore.NewWeighted(trustedMemory), decoding: semaphore.NewWeighted(partitionFrame),
 		stalled: semaphore.NewWeighted(stalledMemory),
 	}
 	s.apis = s.newAPIs()
+	return s
+}
+
+// Serve starts serving on a listener, which Close closes.
+func Serve(listener net.Listener, opts Options) *Server {
+	s := newServer(opts)
+	s.listener = listener
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.running.Go(s.accept)
 	return s

@@ -1,0 +1,192 @@
+package kafka_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"shadowlog/broker/brokertest"
+)
+
+func advertised(c *brokertest.Client) []kmsg.ApiVersionsResponseApiKey {
+	return brokertest.Ask[*kmsg.ApiVersionsResponse](c, &kmsg.ApiVersionsRequest{}).ApiKeys
+}
+
+// exchange sends a frame, and returns the reply after its correlation ID.
+func exchange(t *testing.T, c *brokertest.Client, frame []byte) []byte {
+	t.Helper()
+	must(t, c.SetDeadline(time.Now().Add(brokertest.Patience)))
+	_, err := c.Write(frame)
+	must(t, err)
+	var size uint32
+	must(t, binary.Read(c, binary.BigEndian, &size))
+	reply := make([]byte, size)
+	_, err = io.ReadFull(c, reply)
+	must(t, err)
+	equal(t, "correlation ID", reply[:4], frame[8:12])
+	return reply[4:]
+}
+
+// askAt also checks that kmsg would have encoded the reply to the same bytes.
+func askAt[R kmsg.Response](t *testing.T, c *brokertest.Client, version int16, req kmsg.Request) R {
+	t.Helper()
+	req.SetVersion(version)
+	body := exchange(t, c, frameOf(req))
+	if req.IsFlexible() && req.Key() != kmsg.ApiVersions.Int16() {
+		equal(t, "header tags", body[0], 0)
+		body = body[1:]
+	}
+	resp := req.ResponseKind()
+	must(t, resp.ReadFrom(body))
+	if again := resp.AppendTo(nil); !bytes.Equal(again, body) {
+		t.Errorf("the reply is\n%.200x\nand kmsg encodes it as\n%.200x", body, again)
+	}
+	return resp.(R)
+}
+
+// versioned is a node whose topic has a small record in partition 0, a large one in 1, and takes produce in 2.
+type versioned struct {
+	*brokertest.Client
+	id [16]byte
+}
+
+var large = strings.Repeat("large", 2000)
+
+var versionChecks = map[kmsg.Key]func(*testing.T, versioned, int16){
+	kmsg.Produce: func(t *testing.T, c versioned, version int16) {
+		req := brokertest.ProduceRequest(topic, 2, batchOf("v"))
+		req.Topics[0].TopicID = c.id
+		end := c.ListOffset(topic, 2, latest).Offset
+		part := askAt[*kmsg.ProduceResponse](t, c.Client, version, req).Topics[0].Partitions[0]
+		hasCode(t, "produce", part.ErrorCode, nil)
+		equal(t, "offset", part.BaseOffset, end)
+	},
+	kmsg.Fetch: func(t *testing.T, c versioned, version int16) {
+		for isolation := range int8(2) {
+			req := fetchRequest(0, 0, 1000)
+			req.Topics[0].TopicID, req.IsolationLevel = c.id, isolation
+			req.Topics = append(req.Topics, brokertest.FetchRequest("missing", 0, 0).Topics...)
+			topics := askAt[*kmsg.FetchResponse](t, c.Client, version, req).Topics
+			parts := topics[0].Partitions
+			equal(t, "small", valuesOf(t, parts[0]), []string{"small"})
+			equal(t, "large", valuesOf(t, parts[1]), []string{large})
+			equal(t, "ends", [2]int64{parts[1].HighWatermark, parts[1].LastStableOffset}, [2]int64{1, 1})
+			equal(t, "has a list of aborted transactions", parts[0].AbortedTransactions != nil, isolation == 1)
+			hasCode(t, "past the end", parts[2].ErrorCode, kerr.OffsetOutOfRange)
+			unknown := kerr.UnknownTopicOrPartition
+			if version >= 13 {
+				unknown = kerr.UnknownTopicID
+			}
+			hasCode(t, "missing topic", topics[1].Partitions[0].ErrorCode, unknown)
+		}
+	},
+	kmsg.ListOffsets: func(t *testing.T, c versioned, version int16) {
+		resp := askAt[*kmsg.ListOffsetsResponse](t, c.Client, version, listOffsetsRequest(0, latest))
+		equal(t, "end", resp.Topics[0].Partitions[0].Offset, 1)
+	},
+	kmsg.Metadata: func(t *testing.T, c versioned, version int16) {
+		resp := askAt[*kmsg.MetadataResponse](t, c.Client, version, metadataRequest(topic))
+		equal(t, "address", fmt.Sprint(resp.Brokers[0].Host, ":", resp.Brokers[0].Port), c.RemoteAddr().String())
+		equal(t, "partitions", len(resp.Topics[0].Partitions), 3)
+		equal(t, "leader", resp.Topics[0].Partitions[2].Leader, resp.Brokers[0].NodeID)
+	},
+	kmsg.ApiVersions: func(t *testing.T, c versioned, version int16) {
+		req := &kmsg.ApiVersionsRequest{ClientSoftwareName: "test", ClientSoftwareVersion: "1.0", NodeID: -1}
+		equal(t, "APIs", askAt[*kmsg.ApiVersionsResponse](t, c.Client, version, req).ApiKeys, advertised(c.Client))
+	},
+	kmsg.CreateTopics: func(t *testing.T, c versioned, version int16) {
+		name := fmt.Sprint("created", version)
+		hasCode(t, "create", askAt[*kmsg.CreateTopicsResponse](t, c.Client, version, createRequest(newTopic(name, 2, 1))).Topics[0].ErrorCode, nil)
+		equal(t, "partitions", len(describeTopic(c.Client, name).Partitions), 2)
+	},
+	kmsg.DeleteTopics: func(t *testing.T, c versioned, version int16) {
+		name := fmt.Sprint("deleted", version)
+		c.Create(name, 1)
+		req := &kmsg.DeleteTopicsRequest{TopicNames: []string{name}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &name}}}
+		hasCode(t, "delete", askAt[*kmsg.DeleteTopicsResponse](t, c.Client, version, req).Topics[0].ErrorCode, nil)
+		hasCode(t, "afterwards", describeTopic(c.Client, name).ErrorCode, kerr.UnknownTopicOrPartition)
+	},
+	kmsg.InitProducerID: func(t *testing.T, c versioned, version int16) {
+		before := c.NewProducerID()
+		resp := askAt[*kmsg.InitProducerIDResponse](t, c.Client, version, kmsg.NewPtrInitProducerIDRequest())
+		equal(t, "a new ID at epoch 0", resp.ProducerID > before && resp.ProducerEpoch == 0, true)
+	},
+	kmsg.OffsetForLeaderEpoch: func(t *testing.T, c versioned, version int16) {
+		req := epochRequest(-1, c.ListOffset(topic, 0, latest).LeaderEpoch)
+		equal(t, "end", askAt[*kmsg.OffsetForLeaderEpochResponse](t, c.Client, version, req).Topics[0].Partitions[0].EndOffset, 1)
+	},
+	kmsg.DescribeConfigs: func(t *testing.T, c versioned, version int16) {
+		req := configsRequest(kmsg.ConfigResourceTypeTopic, topic, "cleanup.policy")
+		equal(t, "value", *askAt[*kmsg.DescribeConfigsResponse](t, c.Client, version, req).Resources[0].Configs[0].Value, "delete")
+	},
+}
+
+func TestEveryAPIWorksAtEveryAdvertisedVersion(t *testing.T) {
+	t.Parallel()
+	n, c := start(t, brokertest.Config(), 3)
+	c.Produce(topic, 0, "small")
+	c.Produce(topic, 1, large)
+	apis, id := advertised(c), describeTopic(c, topic).TopicID
+	equal(t, "number of APIs", len(apis), len(versionChecks))
+	for _, api := range apis {
+		key := kmsg.Key(api.ApiKey)
+		if key == kmsg.Produce {
+			api.MinVersion = 3
+		}
+		for version := api.MinVersion; version <= api.MaxVersion; version++ {
+			t.Run(fmt.Sprintf("%s/v%d", key.Name(), version), func(t *testing.T) {
+				versionChecks[key](t, versioned{brokertest.Dial(t, n.Info().Kafka), id}, version)
+			})
+		}
+	}
+}
+
+func TestProduceIsAdvertisedFromVersion0AndServedFrom3(t *testing.T) {
+	t.Parallel()
+	_, c := start(t, brokertest.Config(), 1)
+	equal(t, "Produce", advertised(c)[0], kmsg.ApiVersionsResponseApiKey{ApiKey: 0, MinVersion: 0, MaxVersion: 13})
+	req := brokertest.ProduceRequest(topic, 0, batchOf("v"))
+	req.Version = 2
+	must(t, c.Send(req))
+	equal(t, "bytes of reply", len(awaitClose(t, c)), 0)
+}
+
+func TestNewerAPIVersionsLearnsOurRangeAndKeepsItsConnection(t *testing.T) {
+	t.Parallel()
+	c := brokertest.Start(t, brokertest.Config()).Dial()
+	frame := frameOf(&kmsg.ApiVersionsRequest{Version: 3})
+	binary.BigEndian.PutUint16(frame[6:], 999)
+	var resp kmsg.ApiVersionsResponse
+	must(t, resp.ReadFrom(exchange(t, c, frame)))
+	hasCode(t, "version 999", resp.ErrorCode, kerr.UnsupportedVersion)
+	equal(t, "range", resp.ApiKeys, []kmsg.ApiVersionsResponseApiKey{{ApiKey: 18, MinVersion: 0, MaxVersion: 5}})
+	equal(t, "APIs on the second try", len(advertised(c)), len(versionChecks))
+}
+
+func TestAPIVersionsChecksWhoAsksAndWhomTheyExpect(t *testing.T) {
+	t.Parallel()
+	n := brokertest.Start(t, brokertest.Config())
+	c, cluster := n.Dial(), n.Info().Cluster
+	for what, test := range map[string]struct {
+		software string
+		cluster  *string
+		node     int32
+		want     *kerr.Error
+	}{
+		"this node":              {"test", &cluster, 0, nil},
+		"another node":           {"test", &cluster, 1, kerr.RebootstrapRequired},
+		"another cluster":        {"test", new("other"), 0, kerr.RebootstrapRequired},
+		"a node and no cluster":  {"test", nil, 0, kerr.InvalidRequest},
+		"a name that has spaces": {"a b", nil, -1, kerr.InvalidRequest},
+	} {
+		req := &kmsg.ApiVersionsRequest{Version: 5, ClientSoftwareName: test.software, ClientSoftwareVersion: "1", ClusterID: test.cluster, NodeID: test.node}
+		hasCode(t, what, brokertest.Ask[*kmsg.ApiVersionsResponse](c, req).ErrorCode, test.want)
+	}
+}
