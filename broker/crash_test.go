@@ -55,7 +55,6 @@ type history struct {
 	// told holds the value at each offset that was acknowledged or fetched.
 	told    [crashPartitions]map[int64]string
 	acked   [crashPartitions]int
-	created bool
 	anomaly error
 }
 
@@ -148,44 +147,53 @@ func (h *history) start() (*brokertest.Node, bool) {
 	h.config.FS = h.wrap(h.disk)
 	node, err := brokertest.TryStart(h.t, h.config)
 	if !h.check(err) {
-		if err != nil && !errors.Is(err, memfs.ErrCrashed) {
+		if !errors.Is(err, memfs.ErrCrashed) {
 			h.report(err)
 		}
 		return nil, false
 	}
-	if !h.created {
-		c := node.Dial()
-		defer func() { _ = c.Close() }()
-		if err = c.TryCreate(topic, crashPartitions); errors.Is(err, kerr.TopicAlreadyExists) {
-			err = nil
-		}
-		h.created = h.check(err)
-	}
 	return node, true
+}
+
+func (h *history) create(c *brokertest.Client) {
+	defer func() { _ = c.Close() }()
+	if err := c.TryCreate(topic, crashPartitions); !errors.Is(err, kerr.TopicAlreadyExists) {
+		h.check(err)
+	}
+}
+
+// load returns when the crash has stopped every client.
+func (h *history) load(node *brokertest.Node) {
+	rng := rand.New(rand.NewPCG(h.rng.Uint64(), 0))
+	steps := map[*brokertest.Client]func(*brokertest.Client) error{
+		node.Dial(): func(c *brokertest.Client) error { return h.fetch(c, rng) },
+	}
+	for _, w := range h.writers {
+		steps[node.Dial()] = func(c *brokertest.Client) error { return h.send(c, w) }
+	}
+	admin := node.Dial()
+	var running sync.WaitGroup
+	running.Go(func() {
+		<-h.disk.Crashed()
+		_ = node.Abandon()
+	})
+	h.create(admin)
+	for c, step := range steps {
+		running.Go(func() {
+			defer func() { _ = c.Close() }()
+			for ok := true; ok; {
+				ok = h.check(step(c))
+			}
+		})
+	}
+	running.Wait()
 }
 
 // live runs the node under load until its disk crashes, which may be while it starts.
 func (h *history) live() {
-	h.disk.CrashAfter(h.rng.IntN(1 << (6 + h.rng.IntN(4))))
+	h.disk.CrashAfter(h.rng.IntN(1 << (7 + h.rng.IntN(4))))
 	if node, ok := h.start(); ok {
-		var clients sync.WaitGroup
-		repeat := func(step func(*brokertest.Client) error) {
-			c := node.Dial()
-			clients.Go(func() {
-				defer func() { _ = c.Close() }()
-				for ok := true; ok; {
-					ok = h.check(step(c))
-				}
-			})
-		}
-		for _, w := range h.writers {
-			repeat(func(c *brokertest.Client) error { return h.send(c, w) })
-		}
-		rng := rand.New(rand.NewPCG(h.rng.Uint64(), 0))
-		repeat(func(c *brokertest.Client) error { return h.fetch(c, rng) })
-		<-h.disk.Crashed()
-		_ = node.Abandon()
-		clients.Wait()
+		h.load(node)
 	}
 	// A killed process leaves unsynced data for the next one to find, and for a later power loss to take.
 	if h.rng.IntN(5) == 0 {
@@ -216,6 +224,7 @@ func (h *history) finish() (trimmed bool) {
 	if !ok {
 		return false
 	}
+	h.create(node.Dial())
 	c := node.Dial()
 	defer func() { _ = c.Close() }()
 	for _, w := range h.writers {

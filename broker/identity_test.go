@@ -1,0 +1,27 @@
+package broker
+
+import (
+	"reflect"
+	"testing"
+
+	"shadowlog/internal/golden"
+	"shadowlog/shadowindex"
+)
+
+var sampleIdentity = identity{
+	nodeID: 3, incarnation: shadowindex.Incarnation{Number: 1, Cluster: shadowindex.ID{1}, Claim: shadowindex.ID{2}, Time: 5},
+	claimed: true, bucket: "s3://bucket/prefix", groups: 3,
+}
+
+func TestIdentityFormatIsUnchanged(t *testing.T) { golden.Check(t, "identity.v1", sampleIdentity.encode()) }
+
+func FuzzIdentity(f *testing.F) {
+	f.Add(sampleIdentity.encode())
+	f.Fuzz(func(t *testing.T, raw []byte) {
+		if id, err := decodeIdentity(golden.Reseal(raw)); err == nil {
+			if again, err := decodeIdentity(id.encode()); err != nil || !reflect.DeepEqual(id, again) {
+				t.Fatalf("%+v became %+v, %v", id, again, err)
+			}
+		}
+	})
+}
