@@ -1,0 +1,55 @@
+GO ?= go
+LINT_VERSION := v2.15.0
+LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
+export CGO_ENABLED = 0
+
+.PHONY: build run demo test test-race test-integration test-crash fuzz bench lint clean
+
+build:
+	$(GO) build -o bin/shadowlog ./cmd/shadowlog
+
+# Flags go in ARGS, as in: make run ARGS='--hot-size 1GiB'
+run: build
+	bin/shadowlog start $(ARGS)
+
+demo: build
+	$(GO) run ./integration/demo bin/shadowlog
+
+test:
+	$(GO) test ./...
+
+# The race detector needs a C compiler. It is slow, so it gets fewer crashes.
+test-race:
+	CGO_ENABLED=1 $(GO) test -race $$($(GO) list ./... | grep -v -e /integration -e '/broker$$')
+	CGO_ENABLED=1 $(GO) test -race ./broker -crashes 100
+
+test-integration: build
+	scripts/install-tools.sh
+	SHADOWLOG_BINARY=bin/shadowlog $(GO) test -count 1 -tags integration ./integration/...
+
+CRASHES ?= 20000
+SEED ?= $(shell date +%s)
+test-crash:
+	$(GO) test ./broker -v -timeout 0 -run SeededCrashes -crashes $(CRASHES) -seed $(SEED)
+
+FUZZTIME ?= 30s
+fuzz:
+	@set -e; for package in $$($(GO) list ./...); do \
+		for target in $$($(GO) test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+			echo "$$package $$target"; \
+			$(GO) test $$package -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME); \
+		done; \
+	done
+
+bench: build
+	SHADOWLOG_BINARY=bin/shadowlog $(GO) test ./integration/bench -run '^$$' -bench . -benchtime 1x -timeout 0 $(ARGS)
+
+lint: $(LINT)
+	$(GO) vet -tags integration ./...
+	$(LINT) run
+
+$(LINT):
+	GOBIN=$(abspath $(@D)) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+clean:
+	rm -rf bin .tools
