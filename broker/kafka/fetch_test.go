@@ -244,24 +244,19 @@ func TestFetchSessionsAreDeclined(t *testing.T) {
 
 func TestConsumersThatStopReadingDoNotStarveOthers(t *testing.T) {
 	t.Parallel()
-	const batches, stalled = 17, 3 // a full reply each, which is all of the memory for hot reads
 	config := brokertest.Config()
-	config.HotSize = 1 << 30
+	config.HotSize = 8 << 20
 	n, c := start(t, config, 1)
-	// Sixteen of these fill a reply, and leave no room for another.
 	value := strings.Repeat("x", 1<<20-200)
-	for range batches {
-		c.Produce(topic, 0, value)
-	}
-	req := fetchRequest(0)
-	req.Topics[0].Partitions[0].PartitionMaxBytes = math.MaxInt32
-	for range stalled {
+	c.Produce(topic, 0, value)
+	// Sixteen copies of the batch fill a reply, and three replies take all of the memory for hot reads.
+	full := fetchRequest(0)
+	full.Topics = slices.Repeat(full.Topics, 16)
+	for range 3 {
 		idle := n.Dial()
-		must(t, idle.Send(req))
+		must(t, idle.Send(full))
 		_, err := idle.Read(make([]byte, 1))
 		must(t, err)
 	}
-	brokertest.Eventually(t, "a full reply comes", func() bool {
-		return len(fetch(c, req)[0].RecordBatches) == (batches-1)*len(batchOf(value))
-	})
+	equal(t, "another consumer reads", slices.Equal(c.ReadAll(topic, 0), []string{value}), true)
 }

@@ -65,7 +65,7 @@ func hotAndCold(t *testing.T, partitions int32, fill func(*brokertest.Node, *bro
 	t.Helper()
 	bucket, _ := brokertest.NewBucket()
 	config := brokertest.OriginConfig(bucket)
-	config.HotSize = 256 << 20
+	config.HotSize = 8 << 20
 	origin, c := start(t, config, partitions)
 	fill(origin, c)
 	t.Run("hot", func(t *testing.T) { check(t, brokertest.Dial(t, origin.Info().Kafka)) })
