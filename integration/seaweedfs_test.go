@@ -4,6 +4,7 @@ package integration
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -63,7 +64,8 @@ func startSeaweedFS(t *testing.T) remote.Location {
 	return at
 }
 
-// prepareBucket also writes an object outside the prefix, since the S3 port opens before there are volumes.
+// prepareBucket also writes two objects outside the prefix. A new server holds up one of its first writes for
+// about 13 seconds, which would otherwise use up a test's patience.
 func prepareBucket(ctx context.Context, at remote.Location) error {
 	client := awss3.New(awss3.Options{
 		Region: "us-east-1", BaseEndpoint: &at.Endpoint, UsePathStyle: true, Retryer: aws.NopRetryer{},
@@ -81,7 +83,8 @@ func prepareBucket(ctx context.Context, at remote.Location) error {
 	if err != nil {
 		return err
 	}
-	return store.Create(ctx, time.Now().Format("150405.000"), make([]byte, 1<<20))
+	attempt := time.Now().Format("150405.000")
+	return errors.Join(store.Create(ctx, attempt+"-1", make([]byte, 1<<20)), store.Create(ctx, attempt+"-2", []byte("x")))
 }
 
 // traffic is what has passed through a proxy in front of a store.
