@@ -32,12 +32,22 @@ type Block struct {
 	MaxTime     int64
 	// Pos and Size place it in its segment.
 	Pos, Size int64
-	CRC       uint32
+	// CRC covers each batch's preamble, whose own checksum covers the rest. That guards every byte with the
+	// producer's checksum, and spares the archiver a pass over the data.
+	CRC uint32
 }
 
 // Verify checks the bytes that were read for the block.
 func (b Block) Verify(data []byte) error {
-	if codec.Checksum(data) != b.CRC {
+	var crc uint32
+	for len(data) > 0 {
+		next, rest, err := batch.Split(data)
+		if err != nil || next.Verify() != nil {
+			break
+		}
+		crc, data = codec.SeededChecksum(crc, next.Preamble()), rest
+	}
+	if len(data) > 0 || crc != b.CRC {
 		return fmt.Errorf("bytes %d to %d are %w: their checksum does not match", b.Pos, b.Pos+b.Size-1, codec.ErrDamaged)
 	}
 	return nil
@@ -186,7 +196,7 @@ func splitBlocks(data []byte, pos int64) (blocks []Block, err error) {
 		}
 		last := &blocks[len(blocks)-1]
 		last.End, last.MaxTime = b.EndOffset(), max(last.MaxTime, b.MaxTime())
-		last.Size, last.CRC = last.Size+int64(len(b)), codec.SeededChecksum(last.CRC, b)
+		last.Size, last.CRC = last.Size+int64(len(b)), codec.SeededChecksum(last.CRC, b.Preamble())
 		pos += int64(len(b))
 	}
 	return blocks, nil

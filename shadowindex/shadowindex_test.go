@@ -72,9 +72,12 @@ func TestSegmentDescribesItself(t *testing.T) {
 		if err := b.Verify(data); err != nil {
 			t.Fatal(err)
 		}
-		data[7] ^= 1 // the base offset, which a batch's own checksum leaves out
-		if err := b.Verify(data); !errors.Is(err, codec.ErrDamaged) {
-			t.Fatal(err)
+		for i := range min(len(data), 200) {
+			data[i] ^= 1
+			if err := b.Verify(data); !errors.Is(err, codec.ErrDamaged) {
+				t.Fatalf("byte %d: %v", i, err)
+			}
+			data[i] ^= 1
 		}
 	}
 	if want := []int64{0, 2, 3, 4, 0}; !slices.Equal(starts, want) {

@@ -10,6 +10,7 @@ package raftlog
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -138,7 +139,7 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 		return fmt.Errorf("entry %d does not follow entry %d in %s", f.index, last, l.opts.Dir)
 	}
 	for i, e := range entries {
-		f.entries[i] = location{term: e.Term, kind: e.Type, size: uint32(len(e.Data)), crc: codec.Checksum(e.Data)}
+		f.entries[i] = location{term: e.Term, kind: e.Type, size: uint32(len(e.Data))}
 	}
 	return l.write(f, entries)
 }
@@ -170,14 +171,8 @@ func (l *Log) write(f frame, entries []*raft.Log) error {
 		}
 	}
 	f.id = l.tail.id
-	header := f.encode()
-	size := buffer.RoundUp(f.place(l.end+int64(len(header)))) - l.end
-	buf := buffer.Get(int(size))
-	n := copy(buf.B, header)
-	for _, e := range entries {
-		n += copy(buf.B[n:], e.Data)
-	}
-	clear(buf.B[n:])
+	buf := f.build(l.end, entries)
+	size := int64(len(buf.B))
 	if err := writeSynced(l.tail, buf.B, l.end); err != nil {
 		buf.Release()
 		// A full disk can be tried again: the next frame starts at the same block, and is written whole.
@@ -194,6 +189,24 @@ func (l *Log) write(f frame, entries []*raft.Log) error {
 	l.open = f.index != keepAll
 	l.written.Add(size)
 	return nil
+}
+
+// Data is summed right after it is copied, a piece at a time, so that it comes from memory only once.
+const copyStep = 64 << 10
+
+// build lays the frame out for a place in its file, and sets its entries' positions and checksums.
+func (f frame) build(off int64, entries []*raft.Log) *buffer.Buffer {
+	n := len(f.encode()) // checksums have a fixed width
+	buf := buffer.Get(int(buffer.RoundUp(f.place(off+int64(n))) - off))
+	for i, e := range entries {
+		for piece := range slices.Chunk(e.Data, copyStep) {
+			n += copy(buf.B[n:], piece)
+			f.entries[i].crc = codec.SeededChecksum(f.entries[i].crc, piece)
+		}
+	}
+	copy(buf.B, f.encode())
+	clear(buf.B[n:])
+	return buf
 }
 
 func writeSynced(f vfs.File, data []byte, off int64) error {

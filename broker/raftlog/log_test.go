@@ -60,7 +60,7 @@ func TestPartsAreReadFromMemoryAndDiskWithAndWithoutDirectIO(t *testing.T) {
 		}
 		fill(t, l, 40, 5000)
 		var parts []hot.Part
-		for i := uint64(40); i > 0; i-- {
+		for i := uint64(1); i <= 40; i++ {
 			parts = append(parts, hot.Part{Index: i, Pos: uint32(i * 100), Dst: make([]byte, 1000)})
 		}
 		if err := l.ReadParts(parts); err != nil {

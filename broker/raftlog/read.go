@@ -1,9 +1,7 @@
 package raftlog
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 	"sort"
 	"sync/atomic"
 
@@ -105,7 +103,6 @@ func (l *Log) GetLog(i uint64, entry *raft.Log) error {
 
 // ReadParts implements hot.Log. An entry's checksum covers all of it, so the caller must verify what it gets.
 func (l *Log) ReadParts(parts []hot.Part) error {
-	slices.SortFunc(parts, func(a, b hot.Part) int { return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Pos, b.Pos)) })
 	sources := make([]source, len(parts))
 	l.reading.RLock()
 	defer l.reading.RUnlock()

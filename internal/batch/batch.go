@@ -90,6 +90,9 @@ func (b Batch) has(flag int16) bool { return b.int16At(atAttributes)&flag != 0 }
 // AddSequence returns sequence+n, wrapping to 0 after the largest int32.
 func AddSequence(sequence, n int32) int32 { return (sequence + n) & math.MaxInt32 }
 
+// Preamble is the bytes that the checksum leaves out, and the checksum itself.
+func (b Batch) Preamble() []byte { return b[:atAttributes] }
+
 // Stamp sets the two fields that the checksum leaves out.
 func (b Batch) Stamp(baseOffset int64, leaderEpoch int32) {
 	binary.BigEndian.PutUint64(b[atBaseOffset:], uint64(baseOffset))

@@ -12,11 +12,8 @@ import (
 // Align is the alignment, in bytes, of every buffer's address and capacity.
 const Align = 4096
 
-const (
-	// Four size classes to each doubling waste at most a quarter of a buffer.
-	stepsPerDoubling = 4
-	maxPooled        = 256 << 20
-)
+// Four size classes to each doubling waste at most a quarter of a buffer.
+const stepsPerDoubling = 4
 
 var pools [64]sync.Pool
 
@@ -30,8 +27,10 @@ type Buffer struct {
 func Get(n int) *Buffer {
 	class, size := classOf(n)
 	var b *Buffer
-	if size <= maxPooled {
+	if size < minLarge {
 		b, _ = pools[class].Get().(*Buffer)
+	} else {
+		b = large.get(size)
 	}
 	if b == nil {
 		b = &Buffer{full: allocate(size)}
@@ -49,8 +48,10 @@ func (b *Buffer) Release() {
 		panic("buffer: released twice")
 	}
 	b.B = nil
-	if class, size := classOf(len(b.full)); size <= maxPooled {
+	if class, size := classOf(len(b.full)); size < minLarge {
 		pools[class].Put(b)
+	} else {
+		large.put(b)
 	}
 }
 
@@ -87,10 +88,13 @@ func classOf(n int) (class, size int) {
 
 func allocate(size int) []byte {
 	// The runtime aligns these sizes already, but does not promise to.
-	if b := make([]byte, size); Aligned(b) {
-		return b
+	b := make([]byte, size)
+	if !Aligned(b) {
+		b = make([]byte, size+Align)
+		b = b[(Align-misalignment(b))%Align:][:size:size]
 	}
-	b := make([]byte, size+Align)
-	skip := (Align - misalignment(b)) % Align
-	return b[skip : skip+size : skip+size]
+	if size >= hugePage {
+		adviseHugePages(b)
+	}
+	return b
 }

@@ -2,8 +2,10 @@
 package hot
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"shadowlog/internal/batch"
 )
@@ -38,11 +40,12 @@ type Part struct {
 	Index uint64
 	Pos   uint32
 	Dst   []byte
+	of    *Batch
 }
 
 // Log reads parts of entries.
 type Log interface {
-	// ReadParts fills every part, and may reorder the slice.
+	// ReadParts fills parts, which must be in the order of the log.
 	ReadParts(parts []Part) error
 }
 
@@ -52,6 +55,9 @@ type Run struct {
 	Dst     []byte
 }
 
+// Load reads this much, then verifies it while it is still in the processor's cache.
+const loadStep = 1 << 20
+
 // Load fills the runs in one pass over the log. Each batch is verified, and stamped with its offset and epoch.
 func Load(log Log, runs ...Run) error {
 	count := 0
@@ -60,23 +66,29 @@ func Load(log Log, runs ...Run) error {
 	}
 	parts := make([]Part, 0, count)
 	for _, run := range runs {
-		for _, b := range run.Batches {
-			parts = append(parts, Part{b.Index, b.Pos, run.Dst[:b.Size]})
-			run.Dst = run.Dst[b.Size:]
+		for i := range run.Batches {
+			b := &run.Batches[i]
+			parts, run.Dst = append(parts, Part{b.Index, b.Pos, run.Dst[:b.Size], b}), run.Dst[b.Size:]
 		}
 	}
-	if err := log.ReadParts(parts); err != nil {
-		return err
+	if len(runs) > 1 {
+		slices.SortFunc(parts, func(a, b Part) int { return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Pos, b.Pos)) })
 	}
-	for _, run := range runs {
-		for _, b := range run.Batches {
-			data := batch.Batch(run.Dst[:b.Size])
-			if err := data.Verify(); err != nil {
-				return fmt.Errorf("offsets %d to %d, in log entry %d, are damaged: %w", b.Offset, b.End()-1, b.Index, err)
+	for len(parts) > 0 {
+		n := 1
+		for size := len(parts[0].Dst); n < len(parts) && size+len(parts[n].Dst) <= loadStep; n++ {
+			size += len(parts[n].Dst)
+		}
+		if err := log.ReadParts(parts[:n]); err != nil {
+			return err
+		}
+		for _, p := range parts[:n] {
+			if err := batch.Batch(p.Dst).Verify(); err != nil {
+				return fmt.Errorf("offsets %d to %d, in log entry %d, are damaged: %w", p.of.Offset, p.of.End()-1, p.Index, err)
 			}
-			data.Stamp(b.Offset, b.Epoch)
-			run.Dst = run.Dst[b.Size:]
+			batch.Batch(p.Dst).Stamp(p.of.Offset, p.of.Epoch)
 		}
+		parts = parts[n:]
 	}
 	return nil
 }
