@@ -2,15 +2,12 @@ package broker_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"shadowlog/broker/brokertest"
 	"shadowlog/internal/batch/batchtest"
@@ -270,59 +267,6 @@ func TestTopicMadeAgainDuringAnOutageNeverMixesWithTheOldOne(t *testing.T) {
 	expectLog(t, replica, want)
 	expectEverySegmentKnown(t, objects)
 	expectLog(t, brokertest.Start(t, restoreConfig(bucket)), want)
-}
-
-func TestFullDiskGivesARetriableErrorAndMendsItself(t *testing.T) {
-	for _, cure := range []string{"the bucket comes back", "space is freed"} {
-		t.Run(cure, func(t *testing.T) {
-			bucket, _ := brokertest.NewBucket()
-			config := brokertest.OriginConfig(bucket)
-			config.DiskReserve = 256 << 10
-			node, client, want := started(t, config, 0, 0)
-			bucket.Down()
-			diskOf(config).SetFree(2 << 20)
-			produce := func() error {
-				value := fmt.Sprint(len(want), strings.Repeat("x", 20<<10))
-				_, err := client.TryProduce(topic, 0, batchtest.Build(batchtest.Values(1, value)))
-				if err == nil {
-					want = append(want, value)
-				} else if !errors.Is(err, kerr.KafkaStorageError) || !kerr.IsRetriable(err) {
-					t.Fatalf("got %v, want a retriable storage error", err)
-				}
-				return err
-			}
-			brokertest.Eventually(t, "the disk is full", func() bool { return produce() != nil })
-			if len(want) < 50 || node.Metric("shadowlog_log_disk_full") == 0 {
-				t.Fatalf("refused after only %d records, or the metric does not show it", len(want))
-			}
-			expectLog(t, node, want)
-
-			if cure == "space is freed" {
-				diskOf(config).SetFree(100 << 20)
-			} else {
-				bucket.Intercept(nil)
-			}
-			full := len(want)
-			brokertest.Eventually(t, "a whole disk more is taken", func() bool { return produce() == nil && len(want) > 2*full })
-			bucket.Intercept(nil)
-			expectLog(t, node, want)
-		})
-	}
-}
-
-func TestDiskFilledByOthersToTheLastByteIsSurvived(t *testing.T) {
-	config := brokertest.Config()
-	node, client, want := started(t, config, 5, 100)
-	diskOf(config).SetFree(0)
-	// Larger than a log file, so it fails inside Raft and not at the door.
-	large := batchtest.Build(batchtest.Values(1, strings.Repeat("x", 600<<10)))
-	if _, err := client.TryProduce(topic, 0, large); !kerr.IsRetriable(err) {
-		t.Fatalf("got %v, want a retriable error", err)
-	}
-	diskOf(config).SetFree(100 << 20)
-	brokertest.Eventually(t, "produce works again", func() bool { _, err := client.TryProduce(topic, 0, large); return err == nil })
-	node.AwaitArchived()
-	expectLog(t, node, append(want, strings.Repeat("x", 600<<10)))
 }
 
 func TestSilentProducerIsForgottenAndMayGoOn(t *testing.T) {

@@ -1,5 +1,7 @@
 package broker
 
+import "shadowlog/broker/kafka"
+
 // budget is how a node divides its disk and memory.
 type budget struct {
 	hot, cache, reserve int64
@@ -21,13 +23,15 @@ const (
 	uploadMemory  = 64 << 20
 	// Past this many shards the shares stop adding up, since the disk and the network are the limit by then.
 	maxMemoryShares = 16
-	readMemory      = 48 << 20
+	// More than the Kafka server lets stalled replies hold, or they could starve other consumers.
+	readMemory = kafka.StalledMemory + 16<<20
 	// The index of the hot tier takes 40 bytes a batch. Past this many, archived ones go however small the log is.
 	maxHotBatches = 2 << 20
 )
 
 func clamp(n, least, most int64) int64 { return min(max(n, least), most) }
 
+// newBudget takes the disk that is free or that the node's logs and cache hold, so that a restart finds the same.
 func newBudget(c *Config, freeDisk int64) budget {
 	or := func(size, auto int64) int64 {
 		if size == Auto {
@@ -38,7 +42,7 @@ func newBudget(c *Config, freeDisk int64) budget {
 	b := budget{
 		hot:     or(c.HotSize, clamp(freeDisk/4, 16<<20, 16<<30)),
 		cache:   or(c.CacheSize, min(freeDisk/10, 16<<30)),
-		reserve: or(c.DiskReserve, min(freeDisk/10, 1<<30)),
+		reserve: or(c.DiskReserve, clamp(freeDisk/10, 16<<20, 1<<30)),
 	}
 	if c.CacheSize == Auto && c.Bucket == "" && c.Follow == "" {
 		b.cache = 0 // the bucket is on the same disk as a cache would be
@@ -47,7 +51,9 @@ func newBudget(c *Config, freeDisk int64) budget {
 }
 
 // The hot tier shrinks a file at a time, and only up to a seal, so both are small parts of a shard's share.
-func (b budget) logFile(shards int) int64 { return clamp(b.hot/int64(shards)/8, minLogFile, maxLogFile) }
+func (b budget) logFile(shards int) int64 {
+	return clamp(b.hot/int64(shards)/8, minLogFile, maxLogFile)
+}
 
 func (b budget) sealBytes(shards int) int64 {
 	return clamp(b.hot/int64(shards)/4, minSealBytes, maxSealBytes)

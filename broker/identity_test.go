@@ -13,7 +13,9 @@ var sampleIdentity = identity{
 	claimed: true, bucket: "s3://bucket/prefix", groups: 3,
 }
 
-func TestIdentityFormatIsUnchanged(t *testing.T) { golden.Check(t, "identity.v1", sampleIdentity.encode()) }
+func TestIdentityFormatIsUnchanged(t *testing.T) {
+	golden.Check(t, "identity.v1", sampleIdentity.encode())
+}
 
 func FuzzIdentity(f *testing.F) {
 	f.Add(sampleIdentity.encode())

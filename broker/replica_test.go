@@ -144,3 +144,23 @@ func TestBadSegmentGivesAnErrorThatNamesItAndSparesOtherOffsets(t *testing.T) {
 		})
 	}
 }
+
+func TestDamagedChainHoldsBackNoOtherShard(t *testing.T) {
+	bucket, objects, _ := deadOrigin(t)
+	config := brokertest.ReplicaConfig(bucket)
+	brokertest.Start(t, config).Shutdown()
+	origin := brokertest.Start(t, restoreConfig(bucket))
+	origin.Dial().Create("other", 1)
+	origin.Dial().Produce("other", 0, "safe")
+	origin.Shutdown()
+	objects.Damage("/0001/shard-1/manifests/0000000000000006", func(b []byte) []byte { b[20] ^= 1; return b })
+
+	replica := brokertest.Start(t, config)
+	if got := replica.Dial().ReadAll("other", 0); len(got) != 1 {
+		t.Fatalf("got %v", got)
+	}
+	if _, _, err := replica.Dial().TryFetch(topic, 0, 0); !kerr.IsRetriable(err) {
+		t.Fatalf("the damaged shard's partition gave %v", err)
+	}
+	brokertest.Eventually(t, "the damage is named", func() bool { return strings.Contains(replica.Log(), "0000000000000006") })
+}

@@ -252,3 +252,15 @@ func TestCheckpointSparesReadingOlderManifests(t *testing.T) {
 	}
 	expectReplica(t, bucket, want)
 }
+
+func TestManifestLostDuringARestoreStopsTheStart(t *testing.T) {
+	const manifest = "/0001/shard-1/manifests/0000000000000006"
+	bucket, objects, _ := deadOrigin(t)
+	bucket.Intercept(func(_ context.Context, call remotetest.Call) error {
+		if isCreate(call, "incarnations/") && call.Done {
+			return objects.Remove(manifest)
+		}
+		return nil
+	})
+	expectRefusal(t, restoreConfig(bucket), manifest[1:], "is missing")
+}

@@ -25,9 +25,8 @@ type Follower struct {
 	store    remote.Store
 	interval time.Duration
 	logger   *slog.Logger
-	// Changed fires when the catalog changes, and Bells ring when any partition may have.
-	Changed wake.Signal
-	Bells   wake.Bells[shadowindex.PartitionID]
+	// Bells ring when any partition may have changed.
+	Bells wake.Bells[shadowindex.PartitionID]
 
 	hurry    wake.Bell
 	finished wake.Signal
@@ -111,31 +110,36 @@ func (f *Follower) locked(change func()) {
 
 func (f *Follower) poll(ctx context.Context) error {
 	m := f.mirror
-	if m != nil {
-		list := time.Since(f.listedAt) >= listEvery
-		if err := f.update(ctx, m, list); (err != nil || !list) && !m.fenced.Load() {
-			return err
-		}
+	if m == nil {
+		return f.loadNewest(ctx, nil, nil)
 	}
+	list := time.Since(f.listedAt) >= listEvery
+	err := f.update(ctx, m, list)
+	if list || m.fenced.Load() {
+		return f.loadNewest(ctx, m, err)
+	}
+	return err
+}
+
+// loadNewest moves to a newer incarnation than m's. If there is none, it returns how updating m went.
+func (f *Follower) loadNewest(ctx context.Context, m *mirror, updateErr error) error {
 	newest, err := Newest(ctx, f.store)
-	if err != nil {
-		return err
-	}
-	f.listedAt = time.Now()
 	switch {
+	case err != nil:
+		return err
 	case m != nil && newest.Cluster != m.source.Cluster:
-		f.listedAt = time.Time{}
 		return fmt.Errorf("the bucket now holds cluster %s, not %s: restart this node to follow it", newest.Cluster, m.source.Cluster)
-	case m != nil && newest.Number <= m.source.Number:
-		return nil
+	}
+	if f.listedAt = time.Now(); m != nil && newest.Number <= m.source.Number {
+		return updateErr
 	}
 	next := &mirror{source: newest, shards: map[shadowindex.ChainID]*shadowindex.Shard{}}
-	if next.catalog, err = newest.Catalog(ctx, ToEnd); err == nil {
-		err = f.update(ctx, next, false)
+	if next.catalog, err = newest.Catalog(ctx, ToEnd); err != nil {
+		return err
 	}
-	if err == nil {
+	// An outage is waited out on the old mirror. A chain that will never load must not hold back the others.
+	if err = f.update(ctx, next, false); err == nil || m == nil || IsPermanent(err) {
 		f.locked(func() { f.mirror = next })
-		f.Changed.Fire()
 		f.Bells.RingAll()
 	}
 	return err
@@ -146,7 +150,6 @@ func (f *Follower) update(ctx context.Context, m *mirror, list bool) error {
 	version := m.catalog.Version
 	catalogErr := follow(ctx, f, m, catalogChain, m.catalog, list, func(c *shadowindex.Catalog) { m.catalog = c })
 	if m.catalog.Version != version {
-		f.Changed.Fire()
 		f.Bells.RingAll()
 	}
 	var updates errgroup.Group

@@ -23,6 +23,12 @@ const (
 	maxParallelGets = 16
 )
 
+// IsPermanent reports whether a load failed for a reason that waiting will not mend.
+func IsPermanent(err error) bool {
+	causes := []error{codec.ErrDamaged, codec.ErrNewer, shadowindex.ErrStale, remote.ErrNotFound, remote.ErrNoBucket, remote.ErrDenied}
+	return slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
+}
+
 // Source is one incarnation of a cluster in a bucket.
 type Source struct {
 	Store remote.Store
@@ -114,7 +120,7 @@ func (c chain[S]) load(ctx context.Context, from Source, upTo uint64) (S, error)
 }
 
 func (s Source) missing(after shadowindex.Head) error {
-	return fmt.Errorf("manifest %s is missing", shadowindex.ManifestKey(s.Number, after.Chain, after.Number+1))
+	return fmt.Errorf("manifest %s is missing: %w", shadowindex.ManifestKey(s.Number, after.Chain, after.Number+1), remote.ErrNotFound)
 }
 
 func (c chain[S]) inherited(ctx context.Context, from Source) (state S, err error) {

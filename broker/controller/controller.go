@@ -186,7 +186,10 @@ func (c *Controller) takeOffice(ctx context.Context) error {
 	if !c.View().adopted {
 		first, err := c.opts.Source.FirstCatalog(ctx)
 		if err != nil {
-			return fmt.Errorf("load the restored catalog: %w", err)
+			if err = fmt.Errorf("cannot load the restored catalog: %w", err); tiering.IsPermanent(err) {
+				c.opts.Group.Fail(err)
+			}
+			return err
 		}
 		err = c.do(ctx, kindAdopt, func(w *codec.Writer) { w.Bytes(first.Checkpoint()); w.Int(c.opts.Source.FirstProducerID()) })
 		if err != nil {

@@ -20,10 +20,10 @@ const (
 	transferTimeout = 60 * time.Second
 	closeTimeout    = 2 * time.Second
 	readBufferSize  = 16 << 10
-	// A reply of which nothing is read for stallTimeout has stalled. Its records are memory that every other
-	// consumer needs, so all such replies together may hold only stalledMemory.
-	stallTimeout  = time.Second
-	stalledMemory = 2 * maxFetchBytes
+	// A reply of which nothing is read for stallTimeout has stalled.
+	stallTimeout = time.Second
+	// StalledMemory is what all stalled replies together may hold, since every other consumer needs that memory.
+	StalledMemory = 2 * maxFetchBytes
 )
 
 // reply is a response's frame, in pieces. With no pieces nothing is sent.
@@ -141,7 +141,7 @@ func (c *conn) write(r *reply) error {
 			return err
 		}
 		if n == 0 {
-			weight := int64(min(r.held, stalledMemory))
+			weight := int64(min(r.held, StalledMemory))
 			if !c.stalled.TryAcquire(weight) {
 				return errors.New("the client does not read its Fetch reply, and other consumers need the memory")
 			}

@@ -70,7 +70,7 @@ func newServer(opts Options) *Server {
 		Options: opts, metrics: newMetrics(opts.Registry),
 		producing: semaphore.NewWeighted(opts.ProduceMemory), complaints: rate.NewLimiter(complaintsPerSecond, complaintBurst),
 		trusting: semaphore.NewWeighted(trustedMemory), decoding: semaphore.NewWeighted(partitionFrame),
-		stalled: semaphore.NewWeighted(stalledMemory),
+		stalled: semaphore.NewWeighted(StalledMemory),
 	}
 	s.apis = s.newAPIs()
 	return s

@@ -94,7 +94,7 @@ func Open[R any](opts Options, machine Machine[R]) (_ *Group[R], err error) {
 	if g.stable, err = raftlog.OpenStable(opts.Log.FS, opts.Log.Dir); err != nil {
 		return nil, err
 	}
-	if g.snapshots, err = raftlog.OpenSnapshots(opts.Log.FS, opts.Log.Dir); err != nil {
+	if g.snapshots, err = raftlog.OpenSnapshots(opts.Log.FS, opts.Log.Dir, g.Log.GiveSpare); err != nil {
 		return nil, err
 	}
 	config := g.config()
@@ -102,7 +102,7 @@ func Open[R any](opts Options, machine Machine[R]) (_ *Group[R], err error) {
 	if err := g.bootstrap(raft.Server{Suffrage: raft.Voter, ID: config.LocalID, Address: address}); err != nil {
 		return nil, err
 	}
-	g.guard = &guard{Log: g.Log, Stable: g.stable, report: func(err error) { transport.DisconnectAll(); opts.Fail(err) }}
+	g.guard = &guard{Log: g.Log, Stable: g.stable, logger: opts.Logger, report: func(err error) { transport.DisconnectAll(); opts.Fail(err) }}
 	g.raft, err = raft.NewRaft(config, &fsm[R]{g.ctx, g.guard, machine}, g.guard, g.guard, g.snapshots, transport)
 	if failure := g.guard.failure(); failure != nil {
 		err = failure

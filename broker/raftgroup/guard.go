@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
@@ -19,7 +20,9 @@ import (
 type guard struct {
 	*raftlog.Log
 	*raftlog.Stable
+	logger *slog.Logger
 	report func(error)
+	full   atomic.Bool
 	failed atomic.Pointer[error]
 	// Entries up to applied are read only for followers and metrics, where Raft can take an error.
 	applied atomic.Uint64
@@ -45,8 +48,11 @@ func (g *guard) StoreLogs(entries []*raft.Log) error {
 	if err == nil {
 		err = g.Log.StoreLogs(entries)
 	}
-	if !vfs.IsFull(err) {
+	full := vfs.IsFull(err)
+	if wasFull := g.full.Swap(full); !full {
 		g.fail(err)
+	} else if !wasFull {
+		g.logger.Error("the log cannot grow, so the group is out of service until some disk space is freed", "error", err)
 	}
 	return err
 }

@@ -37,8 +37,12 @@ func (g *Group[R]) Maintain(r Retention) {
 		defer close(wanted)
 		ticker := time.NewTicker(tidyEvery)
 		defer ticker.Stop()
-		for snapshotAt := int64(0); g.guard.failure() == nil; {
+		for snapshotAt, full := int64(0), false; g.guard.failure() == nil; {
 			blocked := g.trim(r)
+			if g.Log.Full() != full {
+				full = !full
+				g.reportFull(full)
+			}
 			_, size := g.snapshots.Newest()
 			if written := g.Log.Written(); blocked || written-snapshotAt >= max(snapshotEveryBytes, logPerSnapshotByte*size) {
 				select {
@@ -55,6 +59,14 @@ func (g *Group[R]) Maintain(r Retention) {
 			}
 		}
 	})
+}
+
+func (g *Group[R]) reportFull(full bool) {
+	if full {
+		g.opts.Logger.Warn("the disk is down to its reserve; writes get a retriable error until there is room")
+	} else {
+		g.opts.Logger.Info("the disk has room again")
+	}
 }
 
 // Tidy says that more of the log may be removable now.

@@ -20,13 +20,15 @@ const (
 	spareSuffix = ".spare"
 	// Trims come in bursts, and a recycled file syncs faster than a fresh one, so more than one is kept.
 	maxSpares = 2
+	// Room for the headers of the frames in flight, and for the archiver's entries between them.
+	admitMargin = 16 * buffer.Align
 )
 
 // spares are files that wait to become the log's next one.
 type spares struct {
 	mu    sync.Mutex
 	paths []string
-	// short is set while there is no spare and no room for one.
+	// short is set while there is no spare, or the disk is down to its reserve.
 	short atomic.Bool
 }
 
@@ -40,27 +42,53 @@ func randomUint64() uint64 {
 	return binary.LittleEndian.Uint64(b[:])
 }
 
-// Full reports whether the disk has no room for the next file. Producers must then wait, so that the rest of the
-// current file is left for the entries that archive data and free the disk.
+// Full reports whether the disk is down to its reserve. Producers must then wait. The spare file is left for the
+// entries that archive data and so free the disk.
 func (l *Log) Full() bool { return l.spares.short.Load() }
 
-// Prepare makes sure of a spare file, if the disk has room. Call it now and then while the log is Full.
+// Admits reports whether producers may have this many bytes on their way to the log. If they would use up the
+// spare file, the disk must have room for another.
+func (l *Log) Admits(bytes int64) bool {
+	// Padding, and files that are left early because a frame does not fit, can waste as much again.
+	need := 2*bytes + admitMargin
+	return !l.Full() && (need <= l.room.Load() || l.hasFree(need+l.opts.FileSize))
+}
+
+func (l *Log) hasFree(bytes int64) bool {
+	free, err := l.opts.FS.Free(l.opts.Dir)
+	return err == nil && free >= bytes
+}
+
+// Prepare makes sure of a spare file, and brings Full up to date. Call it now and then.
 func (l *Log) Prepare() {
 	l.spares.mu.Lock()
 	defer l.spares.mu.Unlock()
 	if len(l.spares.paths) == 0 {
-		// Any failure shows as Full now, and with its cause if the file is ever needed.
-		_ = l.addSpare(l.opts.Reserve)
+		// A failure shows as Full now, and with its cause if the file is ever needed.
+		_ = l.addSpare()
 	}
-	l.spares.short.Store(len(l.spares.paths) == 0)
+	l.spares.short.Store(len(l.spares.paths) == 0 || !l.hasFree(l.opts.Reserve+l.opts.FileSize))
 }
 
-func (l *Log) addSpare(reserve int64) error {
-	free, err := l.opts.FS.Free(l.opts.Dir)
-	if err != nil {
-		return err
+// GiveSpare hands over a spare file, as the only space left for a snapshot. It does so only if that snapshot
+// could let a trim give a file back.
+func (l *Log) GiveSpare() (path string, ok bool) {
+	_, trimmable := l.Oldest()
+	l.spares.mu.Lock()
+	defer l.spares.mu.Unlock()
+	if !trimmable || len(l.spares.paths) == 0 {
+		return "", false
 	}
-	if free < reserve+l.opts.FileSize {
+	path, l.spares.paths = l.spares.paths[0], l.spares.paths[1:]
+	l.spares.short.Store(true)
+	return path, true
+}
+
+func (l *Log) addSpare() error {
+	// Allocating would take what space there is before it failed.
+	if free, err := l.opts.FS.Free(l.opts.Dir); err != nil {
+		return err
+	} else if free < l.opts.FileSize {
 		return fmt.Errorf("no room for a log file in %s: %w", l.opts.Dir, syscall.ENOSPC)
 	}
 	path := l.path(randomUint64(), spareSuffix)
@@ -82,7 +110,7 @@ func (l *Log) rotate(need int64) error {
 	l.spares.mu.Lock()
 	defer l.spares.mu.Unlock()
 	if len(l.spares.paths) == 0 {
-		if err := l.addSpare(0); err != nil {
+		if err := l.addSpare(); err != nil {
 			return err
 		}
 	}
@@ -98,6 +126,10 @@ func (l *Log) rotate(need int64) error {
 		if err = l.opts.FS.SyncDir(l.opts.Dir); err == nil && l.tail != nil {
 			err = l.tail.markContinued()
 		}
+		if vfs.IsFull(err) {
+			// Not wrapped, since callers wait a full disk out and this needs recovery.
+			err = fmt.Errorf("the disk filled up while the log changed files (%s): free some space and start again", err.Error())
+		}
 		l.broken = err // after a failure here, neither file is safe to append to
 	}
 	if err != nil {
@@ -105,6 +137,7 @@ func (l *Log) rotate(need int64) error {
 	}
 	l.spares.paths = l.spares.paths[1:]
 	l.tail, l.end, l.open = file, end, false
+	l.room.Store(0) // until the frame is written
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.files = append(l.files, file)
@@ -189,12 +222,13 @@ func (l *Log) Trim(keep uint64) (bool, error) {
 	if err == nil {
 		err = l.recycle(file)
 	}
+	l.Prepare()
 	return true, err
 }
 
 func (l *Log) recycle(file *logFile) error {
 	l.spares.mu.Lock()
-	wanted := len(l.spares.paths) < maxSpares && file.size == l.opts.FileSize
+	wanted := file.size == l.opts.FileSize && (len(l.spares.paths) == 0 || len(l.spares.paths) < maxSpares && !l.Full())
 	l.spares.mu.Unlock()
 	spare := l.path(randomUint64(), spareSuffix)
 	if !wanted || l.opts.FS.Rename(file.path, spare) != nil {
@@ -210,6 +244,5 @@ func (l *Log) recycle(file *logFile) error {
 	l.spares.mu.Lock()
 	defer l.spares.mu.Unlock()
 	l.spares.paths = append(l.spares.paths, spare)
-	l.spares.short.Store(false)
 	return nil
 }

@@ -29,7 +29,7 @@ type Options struct {
 	FileSize int64
 	// Memory is how many bytes of the newest frames stay in memory.
 	Memory int64
-	// Reserve is the free disk space that new files must leave.
+	// Reserve is the free disk space, beyond one more file, below which the log is Full.
 	Reserve int64
 }
 
@@ -52,7 +52,8 @@ type Log struct {
 
 	// reading is held during file reads, so that a trim can wait until no read can see a recycled file.
 	reading sync.RWMutex
-	written atomic.Int64
+	// written counts the bytes appended, and room those left in the tail, or fewer.
+	written, room atomic.Int64
 }
 
 type logFile struct {
@@ -188,6 +189,7 @@ func (l *Log) write(f frame, entries []*raft.Log) error {
 	l.end += size
 	l.open = f.index != keepAll
 	l.written.Add(size)
+	l.room.Store(l.tail.lastBlock() - l.end)
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -193,21 +194,41 @@ func TestFullDiskLeavesAFileForArchivingAndRecovers(t *testing.T) {
 	opts := options(disk)
 	opts.Reserve = testFileSize / 2
 	l := mustOpen(t, opts)
-	disk.SetFree(testFileSize)
-	for !l.Full() {
-		fill(t, l, 1, 100)
+	disk.SetFree(5 * testFileSize)
+	for l.Admits(5000) {
+		fill(t, l, 1, 5000)
 	}
-	fill(t, l, 12, 100)
 	disk.SetFree(0)
-	_, last := l.Bounds()
-	if err := l.StoreLog(entry(last+1, 1, 100)); !vfs.IsFull(err) {
+	fill(t, l, 13, 100)
+	var err error
+	for err == nil {
+		_, last := l.Bounds()
+		err = l.StoreLog(entry(last+1, 1, 100))
+	}
+	if !vfs.IsFull(err) || !l.Full() {
 		t.Fatalf("got %v, want a full disk", err)
 	}
 	disk.SetFree(10 * testFileSize)
-	if l.Prepare(); l.Full() {
+	if l.Prepare(); !l.Admits(5000) {
 		t.Fatal("still full")
 	}
 	fill(t, l, 40, 100)
+}
+
+// fullDirs is a disk on which syncing a folder needs space that is not there.
+type fullDirs struct{ vfs.FS }
+
+func (fullDirs) SyncDir(string) error { return syscall.ENOSPC }
+
+func TestFailedChangeOfFilesIsNotTakenForAPassingFullDisk(t *testing.T) {
+	disk := memfs.New()
+	l := mustOpen(t, options(disk))
+	fill(t, l, 13, 100)
+	l.opts.FS = fullDirs{disk}
+	if err := l.StoreLog(entry(14, 1, 100)); err == nil || vfs.IsFull(err) {
+		t.Fatalf("got %v, which would be waited out for ever", err)
+	}
+	fill(t, mustOpen(t, options(disk.Restart())), 40, 100)
 }
 
 // model is what a log must hold. The state in doubt is the one that a call cut short by a crash was making.

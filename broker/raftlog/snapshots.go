@@ -24,6 +24,8 @@ const snapshotName = "snapshot"
 type Snapshots struct {
 	fs   vfs.FS
 	path string
+	// spare gives a file to write into when the disk is full. Without a snapshot, no trim could free it.
+	spare func() (string, bool)
 
 	// saving orders writers, so that Newest never waits for the disk.
 	saving sync.Mutex
@@ -32,8 +34,8 @@ type Snapshots struct {
 }
 
 // OpenSnapshots opens the store in dir, and verifies the snapshot there.
-func OpenSnapshots(fsys vfs.FS, dir string) (*Snapshots, error) {
-	s := &Snapshots{fs: fsys, path: filepath.Join(dir, snapshotName)}
+func OpenSnapshots(fsys vfs.FS, dir string, spare func() (string, bool)) (*Snapshots, error) {
+	s := &Snapshots{fs: fsys, spare: spare, path: filepath.Join(dir, snapshotName)}
 	meta, _, err := s.Open("")
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -134,7 +136,14 @@ func (k *sink) Close() error {
 		return nil
 	}
 	k.done, k.meta.Size = true, int64(k.Len())
-	if err := vfs.ReplaceFile(s.fs, s.path, encodeSnapshot(k.meta, k.Bytes())); err != nil {
+	raw := encodeSnapshot(k.meta, k.Bytes())
+	err := vfs.ReplaceFile(s.fs, s.path, raw)
+	if vfs.IsFull(err) {
+		if spare, ok := s.spare(); ok {
+			err = vfs.ReplaceFileUsing(s.fs, s.path, spare, raw)
+		}
+	}
+	if err != nil {
 		return err
 	}
 	s.mu.Lock()

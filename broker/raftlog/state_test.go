@@ -68,7 +68,7 @@ func TestTermSurvivesAFullDiskAndAFlippedBit(t *testing.T) {
 
 func TestOnlyTheNewestSnapshotIsKeptAndItIsVerified(t *testing.T) {
 	disk := memfs.New()
-	s, _ := OpenSnapshots(disk, "/")
+	s, _ := OpenSnapshots(disk, "/", nil)
 	for _, index := range []uint64{5, 9, 7} {
 		sink, _ := s.Create(1, index, 2, members, 1, nil)
 		_, _ = sink.Write([]byte{byte(index)})
@@ -77,7 +77,7 @@ func TestOnlyTheNewestSnapshotIsKeptAndItIsVerified(t *testing.T) {
 		}
 	}
 	disk = disk.PowerCycle(rand.New(rand.NewPCG(1, 1)))
-	s, err := OpenSnapshots(disk, "/")
+	s, err := OpenSnapshots(disk, "/", nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -86,7 +86,7 @@ func TestOnlyTheNewestSnapshotIsKeptAndItIsVerified(t *testing.T) {
 		t.Fatalf("got %+v with state %v", meta, state)
 	}
 	disk.Damage("/snapshot", func(b []byte) []byte { b[12] ^= 1; return b })
-	if _, err := OpenSnapshots(disk, "/"); !errors.Is(err, codec.ErrDamaged) {
+	if _, err := OpenSnapshots(disk, "/", nil); !errors.Is(err, codec.ErrDamaged) {
 		t.Fatal(err)
 	}
 }

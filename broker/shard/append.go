@@ -19,8 +19,8 @@ const (
 	// Full entries queue up behind the sync under way, and share the next one.
 	maxEntriesInFlight = 8
 	maxQueued          = 1024
-	// Each takes 40 bytes of memory until it is archived.
-	maxUnarchivedBatches = 32 << 20
+	// Each takes 80 bytes of memory until it is archived.
+	maxUnarchivedBatches = 16 << 20
 )
 
 // Batch is a checked batch for one partition. The shard sets *Result.
@@ -56,11 +56,12 @@ type flight struct {
 	proposal raftgroup.Proposal[[]Result]
 	entry    *buffer.Buffer
 	appends  []*Append
+	size     int64
 }
 
 func (s *Shard) startAppending() {
 	// One more than maxEntriesInFlight, for a seal.
-	flights, landed := make(chan flight, maxEntriesInFlight+1), make(chan struct{}, maxEntriesInFlight+1)
+	flights, landed := make(chan flight, maxEntriesInFlight+1), make(chan int64, maxEntriesInFlight+1)
 	s.running.Go(func() {
 		defer close(flights)
 		(&packer{Shard: s, flights: flights, landed: landed}).run()
@@ -68,7 +69,7 @@ func (s *Shard) startAppending() {
 	s.running.Go(func() {
 		for f := range flights {
 			results, err := f.proposal.Wait()
-			landed <- struct{}{}
+			landed <- f.size
 			f.entry.Release()
 			answer(f.appends, results, err)
 		}
@@ -92,11 +93,12 @@ func answer(appends []*Append, results []Result, err error) {
 // or the log falls idle, so the load sets the size of the group and no timer is needed.
 type packer struct {
 	*Shard
-	flights  chan<- flight
-	landed   <-chan struct{}
-	inFlight int
-	gathered []*Append
-	size     int
+	flights       chan<- flight
+	landed        <-chan int64 // the size of each answered flight
+	inFlight      int
+	bytesInFlight int64
+	gathered      []*Append
+	size          int
 }
 
 func (p *packer) run() {
@@ -105,8 +107,8 @@ func (p *packer) run() {
 			p.propose()
 		}
 		select {
-		case <-p.landed:
-			p.inFlight--
+		case size := <-p.landed:
+			p.land(size)
 		case a, open := <-p.queue:
 			if !open {
 				answer(p.gathered, nil, raftgroup.ErrNotLeader)
@@ -123,10 +125,11 @@ func (p *packer) run() {
 func (p *packer) propose() {
 	appends, size := p.gathered, int64(p.size)
 	p.gathered, p.size = nil, 0
-	for ; p.inFlight >= maxEntriesInFlight; p.inFlight-- {
-		<-p.landed
+	// With little disk left, entries go one at a time rather than be refused.
+	for p.inFlight >= maxEntriesInFlight || p.inFlight > 0 && !p.group.Log.Admits(p.bytesInFlight+size) {
+		p.land(<-p.landed)
 	}
-	if err := p.refusal(); err != nil {
+	if err := p.refusal(size); err != nil {
 		answer(appends, nil, err)
 		return
 	}
@@ -136,17 +139,19 @@ func (p *packer) propose() {
 		p.launch(flight{proposal: p.group.Propose(sealEntry(now))})
 	}
 	entry := produceEntry(now, appends)
-	p.launch(flight{p.group.Propose(entry.B), entry, appends})
+	p.launch(flight{p.group.Propose(entry.B), entry, appends, size})
 }
 
 func (p *packer) launch(f flight) {
-	p.inFlight++
+	p.inFlight, p.bytesInFlight = p.inFlight+1, p.bytesInFlight+f.size
 	p.flights <- f
 }
 
-func (s *Shard) refusal() error {
+func (p *packer) land(size int64) { p.inFlight, p.bytesInFlight = p.inFlight-1, p.bytesInFlight-size }
+
+func (s *Shard) refusal(size int64) error {
 	switch {
-	case s.group.Log.Full():
+	case !s.group.Log.Admits(size):
 		return raftgroup.ErrDiskFull
 	case !s.Serving():
 		return raftgroup.ErrNotLeader

@@ -11,6 +11,7 @@ import (
 	"shadowlog/internal/hot"
 	"shadowlog/internal/wake"
 	"shadowlog/shadowindex"
+	"shadowlog/tiering"
 )
 
 const (
@@ -55,7 +56,10 @@ func (s *Shard) takeOffice(ctx context.Context) error {
 	if source := s.opts.Source; !look(s.machine, func(s *state) bool { return s.adopted }) {
 		first, err := source.FirstShard(ctx, s.opts.ID)
 		if err != nil {
-			return fmt.Errorf("load the restored state: %w", err)
+			if err = fmt.Errorf("cannot load the restored state: %w", err); tiering.IsPermanent(err) {
+				s.opts.Group.Fail(err)
+			}
+			return err
 		}
 		entry = adoptEntry(first, floors{source.FirstEpoch(), source.FirstProducerID()})
 	}

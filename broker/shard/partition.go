@@ -116,7 +116,8 @@ func (p *partition) seal(id shadowindex.PartitionID) (shadowindex.Change, []hot.
 			c.Expired = append(c.Expired, producerID)
 		}
 	}
-	batches := slices.Clip(p.hot[sort.Search(len(p.hot), func(i int) bool { return p.hot[i].Offset >= p.sealedEnd }):])
+	// A copy, or each waiting seal would pin an array that hot has since outgrown.
+	batches := slices.Clone(p.hot[sort.Search(len(p.hot), func(i int) bool { return p.hot[i].Offset >= p.sealedEnd }):])
 	p.sealedEnd, p.touched = p.End, nil
 	return c, batches
 }

@@ -90,6 +90,19 @@ func MkdirAll(fsys FS, dir string) error {
 	return nil
 }
 
+// Usage is the size of a file, or of all files under a folder. What cannot be read counts as empty.
+func Usage(fsys FS, path string) (size int64) {
+	if entries, err := fsys.List(path); err == nil {
+		for _, e := range entries {
+			size += Usage(fsys, filepath.Join(path, e.Name))
+		}
+	} else if f, err := fsys.Open(path, Read); err == nil {
+		defer f.Close()
+		size, _ = f.Size()
+	}
+	return size
+}
+
 // ReadFile returns a file's contents.
 func ReadFile(fsys FS, path string) ([]byte, error) {
 	f, err := fsys.Open(path, Read)
@@ -117,17 +130,25 @@ func ReadFull(f io.ReaderAt, p []byte, off int64) error {
 	return err
 }
 
-// TempSuffix ends the name of a file that ReplaceFile has not finished.
-const TempSuffix = ".tmp"
-
 // ReplaceFile durably sets a file's contents. A crash leaves the old contents or the new.
 func ReplaceFile(fsys FS, path string, data []byte) error {
-	temp := path + TempSuffix
-	f, err := fsys.Open(temp, Create)
+	return replace(fsys, path, path+".tmp", Create, data)
+}
+
+// ReplaceFileUsing is ReplaceFile for a full disk. It uses up an existing file in the same folder, for its space.
+func ReplaceFileUsing(fsys FS, path, spare string, data []byte) error {
+	return replace(fsys, path, spare, Write, data)
+}
+
+func replace(fsys FS, path, temp string, mode Mode, data []byte) error {
+	f, err := fsys.Open(temp, mode)
 	if err != nil {
 		return err
 	}
 	if _, err = f.WriteAt(data, 0); err == nil {
+		err = f.Truncate(int64(len(data)))
+	}
+	if err == nil {
 		err = f.Sync()
 	}
 	if err = errors.Join(err, f.Close()); err == nil {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
@@ -25,6 +26,8 @@ const (
 	defaultRegion = "us-east-1"
 	// Enough for every upload and download at once. The SDK's default is 10.
 	idleConnections = 128
+	// A connection that swallows a request is given up after this long, and the SDK tries another.
+	replyTimeout = 15 * time.Second
 )
 
 // Store implements remote.Store.
@@ -37,6 +40,7 @@ type Store struct {
 func New(ctx context.Context, at remote.Location) (*Store, error) {
 	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
 		t.MaxIdleConns, t.MaxIdleConnsPerHost = idleConnections, idleConnections
+		t.ResponseHeaderTimeout = replyTimeout
 	})
 	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(at.Region), config.WithDefaultRegion(defaultRegion),
 		config.WithHTTPClient(client), config.WithLogger(logging.Nop{}))
