@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -83,9 +84,13 @@ func (s *Store) explain(key string, err error) error {
 	}
 	var reply *awshttp.ResponseError
 	var api smithy.APIError
-	if errors.Is(err, errNoCredentials) {
+	var network *net.OpError
+	switch {
+	case errors.Is(err, errNoCredentials):
 		err = errNoCredentials
-	} else if errors.As(err, &reply) && errors.As(err, &api) {
+	case errors.As(err, &network):
+		err = network // without the SDK's several lines of wrapping
+	case errors.As(err, &reply) && errors.As(err, &api):
 		switch status, code := reply.HTTPStatusCode(), api.ErrorCode(); {
 		case code == "NoSuchKey":
 			err = remote.ErrNotFound

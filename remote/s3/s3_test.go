@@ -23,7 +23,7 @@ func open(t *testing.T, at remote.Location) *Store {
 
 func refuse(w http.ResponseWriter, status int, code string) {
 	w.WriteHeader(status)
-	fmt.Fprintf(w, "<Error><Code>%s</Code></Error>", code)
+	_, _ = fmt.Fprintf(w, "<Error><Code>%s</Code></Error>", code)
 }
 
 func TestContract(t *testing.T) {
