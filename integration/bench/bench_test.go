@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"testing"
@@ -28,6 +29,7 @@ const (
 	mb             = 1e6
 	bulkPartitions = 16
 	bulkRecords    = 500
+	sealSize       = 64 << 20 // of each shard, and there is one a core
 	// ListOffsets' special timestamps.
 	latest, earliestLocal = -1, -4
 )
@@ -102,7 +104,7 @@ func bulk(b *testing.B, t *table, node *harness.Node, disk float64) {
 	cpuBefore, began := cpu(node), time.Now()
 	latencies, took := produce(b, node, workload{"bulk", bulkPartitions, bulkRecords, *bulkMB << 20 / (bulkRecords * recordSize), 0})
 	// The last partial seal waits for the archive interval, so the clock stops when the full ones are uploaded.
-	for node.Metric("shadowlog_unarchived_bytes") > node.Metric("shadowlog_log_direct_io")*(64<<20) {
+	for node.Metric("shadowlog_unarchived_bytes") > float64(runtime.GOMAXPROCS(0))*sealSize {
 		time.Sleep(10 * time.Millisecond)
 	}
 	logged, archived := node.Metric("shadowlog_log_written_bytes_total"), node.Metric("shadowlog_bucket_bytes_total", `op="put"`)
