@@ -1,6 +1,7 @@
 package shadowindex
 
 import (
+	"iter"
 	"maps"
 	"slices"
 
@@ -20,10 +21,41 @@ type Topic struct {
 	ForgottenBelow int64
 }
 
-// Placement says which shard holds a partition. A move to another shard raises the generation.
+// Placement says which shard holds a partition. A hand-over to another shard raises the generation.
 type Placement struct {
 	Shard      ChainID
 	Generation uint32
+	// EpochBase plus the shard's Raft term is the leader epoch.
+	EpochBase int32
+	// To is the shard that a hand-over is about to give the partition to. From is the shard that had it, until
+	// the new one has published it. Each is 0 otherwise.
+	To, From ChainID
+}
+
+// Moving reports whether a hand-over is under way.
+func (p Placement) Moving() bool { return p.To != 0 || p.From != 0 }
+
+// Epoch is the leader epoch in a Raft term of the shard.
+func (p Placement) Epoch(term uint64) int32 { return p.EpochBase + int32(term) }
+
+func (p Placement) encode(w *codec.Writer) {
+	w.Uint(uint64(p.Shard))
+	w.Uint(uint64(p.Generation))
+	w.Int(int64(p.EpochBase))
+	w.Uint(uint64(p.To))
+	w.Uint(uint64(p.From))
+}
+
+func decodePlacement(r *codec.Reader) Placement {
+	return Placement{DecodeChainID(r), r.Uint32(), r.Int32(), DecodeChainID(r), DecodeChainID(r)}
+}
+
+// ShardSpec is what a shard is for. It names no node, so it still holds after a restore onto other nodes.
+type ShardSpec struct {
+	// Factor is the number of replicas. With 0 it follows the cluster's default.
+	Factor int32
+	// Dedicated shards hold one partition.
+	Dedicated bool
 }
 
 // Encode writes the topic's fields.
@@ -34,10 +66,7 @@ func (t *Topic) Encode(w *codec.Writer) {
 		w.Text(name)
 		w.Text(t.Configs[name])
 	})
-	codec.WriteList(w, t.Partitions, func(p Placement, w *codec.Writer) {
-		w.Uint(uint64(p.Shard))
-		w.Uint(uint64(p.Generation))
-	})
+	codec.WriteList(w, t.Partitions, Placement.encode)
 	w.Int(t.ForgottenBelow)
 }
 
@@ -45,7 +74,7 @@ func (t *Topic) Encode(w *codec.Writer) {
 func DecodeTopic(r *codec.Reader) *Topic {
 	t := &Topic{ID: DecodeID(r), Name: r.Text(), Configs: map[string]string{}}
 	r.Each(func() { name := r.Text(); t.Configs[name] = r.Text() })
-	t.Partitions = codec.ReadList(r, func(r *codec.Reader) Placement { return Placement{ChainID(r.Uint32()), r.Uint32()} })
+	t.Partitions = codec.ReadList(r, decodePlacement)
 	t.ForgottenBelow = r.Int()
 	return t
 }
@@ -54,16 +83,43 @@ func DecodeTopic(r *codec.Reader) *Topic {
 type Contents struct {
 	// Version rises with every change.
 	Version uint64
-	// Shards is the number of shards ever made. Their IDs run from 1.
-	Shards ChainID
-	Topics map[ID]*Topic
+	// LastShard is the newest shard ever made. IDs run from 1, and that of a removed shard is not used again.
+	LastShard ChainID
+	Shards    map[ChainID]ShardSpec
+	Topics    map[ID]*Topic
+}
+
+// ShardIDs lists the shards in order.
+func (c Contents) ShardIDs() []ChainID { return slices.Sorted(maps.Keys(c.Shards)) }
+
+// Placement reports false if there is no such partition.
+func (c Contents) Placement(id PartitionID) (Placement, bool) {
+	t := c.Topics[id.Topic]
+	if t == nil || id.Number < 0 || int(id.Number) >= len(t.Partitions) {
+		return Placement{}, false
+	}
+	return t.Partitions[id.Number], true
+}
+
+// Placements yields every partition, in no fixed order.
+func (c Contents) Placements() iter.Seq2[PartitionID, Placement] {
+	return func(yield func(PartitionID, Placement) bool) {
+		for _, t := range c.Topics {
+			for number, p := range t.Partitions {
+				if !yield(PartitionID{t.ID, int32(number)}, p) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Clone returns contents that can be changed without changing c.
 func (c Contents) Clone() Contents {
-	topics := make(map[ID]*Topic, len(c.Topics))
+	topics, shards := make(map[ID]*Topic, len(c.Topics)), make(map[ChainID]ShardSpec, len(c.Shards))
 	maps.Copy(topics, c.Topics)
-	c.Topics = topics
+	maps.Copy(shards, c.Shards)
+	c.Topics, c.Shards = topics, shards
 	return c
 }
 
@@ -84,7 +140,12 @@ func (c Contents) EncodeChanges(w *codec.Writer, old Contents) {
 	slices.SortFunc(changed, func(a, b *Topic) int { return a.ID.Compare(b.ID) })
 	slices.SortFunc(deleted, ID.Compare)
 	w.Uint(c.Version)
-	w.Uint(uint64(c.Shards))
+	c.LastShard.Encode(w)
+	codec.WriteList(w, c.ShardIDs(), func(id ChainID, w *codec.Writer) {
+		id.Encode(w)
+		w.Int(int64(c.Shards[id].Factor))
+		w.Bool(c.Shards[id].Dedicated)
+	})
 	codec.WriteList(w, deleted, ID.Encode)
 	codec.WriteList(w, changed, (*Topic).Encode)
 }
@@ -92,12 +153,21 @@ func (c Contents) EncodeChanges(w *codec.Writer, old Contents) {
 // DecodeChanges returns c with the changes that EncodeChanges wrote. It leaves c as it is.
 func (c Contents) DecodeChanges(r *codec.Reader) Contents {
 	c = c.Clone()
-	c.Version, c.Shards = r.Uint(), ChainID(r.Uint32())
+	c.Version, c.LastShard = r.Uint(), DecodeChainID(r)
+	clear(c.Shards)
+	r.Each(func() {
+		id := DecodeChainID(r)
+		c.Shards[id] = ShardSpec{r.Int32(), r.Bool()}
+		r.Require(id >= 1 && id <= c.LastShard && c.Shards[id].Factor >= 0)
+	})
+	exists := func(id ChainID) bool { _, ok := c.Shards[id]; return ok }
 	r.Each(func() { delete(c.Topics, DecodeID(r)) })
 	r.Each(func() {
 		t := DecodeTopic(r)
 		c.Topics[t.ID] = t
-		r.Require(!slices.ContainsFunc(t.Partitions, func(p Placement) bool { return p.Shard < 1 || p.Shard > c.Shards }))
+		for _, p := range t.Partitions {
+			r.Require(exists(p.Shard) && (p.To == 0 || exists(p.To)) && (p.From == 0 || exists(p.From)))
+		}
 	})
 	return c
 }

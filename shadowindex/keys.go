@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"shadowlog/internal/codec"
 )
 
 // ChainID names a chain of manifests, and the Raft group that writes it.
@@ -24,6 +26,12 @@ func (c ChainID) String() string {
 	}
 	return fmt.Sprintf("shard-%d", uint32(c))
 }
+
+// Encode writes the ID.
+func (c ChainID) Encode(w *codec.Writer) { w.Uint(uint64(c)) }
+
+// DecodeChainID reverses Encode.
+func DecodeChainID(r *codec.Reader) ChainID { return ChainID(r.Uint32()) }
 
 const (
 	// IncarnationPrefix starts the key of every incarnation record.
