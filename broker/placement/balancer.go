@@ -15,8 +15,9 @@ const (
 	countRatio = 1.1
 	// loadRounds is how many rounds in a row load must be uneven before it moves.
 	loadRounds = 3
-	// loadRatio is the least ratio between two loads that counts as uneven.
-	loadRatio = 1.35
+	// loadRatio is the least ratio between two loads that counts as uneven. Equal loads that stray by a
+	// fifth either way do not exceed it.
+	loadRatio = 1.5
 	// maxGapShare is the most of the gap between two loads that one move may carry. At a half they become equal;
 	// near the whole they would only swap places, and noise would swap them back.
 	maxGapShare = 2.0 / 3

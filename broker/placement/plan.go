@@ -174,7 +174,10 @@ func destination(at shadowindex.Placement) shadowindex.ChainID {
 func namedShards(c shadowindex.Contents) map[shadowindex.ChainID]bool {
 	named := make(map[shadowindex.ChainID]bool, len(c.Shards))
 	for _, at := range c.Placements() {
-		named[at.Shard] = true
+		// Reading a map is cheaper than writing it, and this runs every second.
+		if !named[at.Shard] {
+			named[at.Shard] = true
+		}
 		if at.Moving() {
 			named[at.To], named[at.From] = true, true
 		}

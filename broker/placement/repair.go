@@ -41,10 +41,19 @@ func Repair(d *cluster.Draft, h *cluster.Health, now time.Time, replaceAfter tim
 
 // callOffHandOvers frees partitions that would wait for a shard that cannot take them.
 func (r repair) callOffHandOvers() {
+	unavailable := map[shadowindex.ChainID]bool{}
+	for id := range r.Shards {
+		// A restored shard has no nodes yet, and is about to get some.
+		if g := r.Groups[id]; len(g.Replicas) > 0 && !r.available(g) {
+			unavailable[id] = true
+		}
+	}
+	if len(unavailable) == 0 {
+		return
+	}
 	var stuck []shadowindex.PartitionID
 	for id, at := range r.Placements() {
-		// A restored shard has no nodes yet, and is about to get some.
-		if at.To != 0 && len(r.Groups[at.To].Replicas) > 0 && !r.available(r.Groups[at.To]) {
+		if at.To != 0 && unavailable[at.To] {
 			stuck = append(stuck, id)
 		}
 	}
@@ -61,23 +70,33 @@ func (r repair) removeShards() {
 		g := r.Groups[id]
 		switch {
 		case named[id]:
-		case r.classOf(id) != defaultPool:
+		case r.classOf(id) != defaultPool && r.emptied(id):
 			r.RemoveShard(id)
 		case !r.available(g) && slices.ContainsFunc(slices.Concat(g.Replicas, g.Leaving), r.gone):
-			// It cannot change its members, so it would hold the leaving node for ever. A new shard takes its place.
+			// It cannot change its members, so it would hold the leaving node for ever.
+			if r.classOf(id) == defaultPool {
+				pool--
+			}
 			r.RemoveShard(id)
-			pool--
-		default:
+		case r.classOf(id) == defaultPool:
 			spare = append(spare, id)
 		}
 	}
 	surplus := min(max(pool-r.poolSize, 0), len(spare))
 	for _, id := range spare[len(spare)-surplus:] {
-		r.RemoveShard(id)
+		if r.emptied(id) {
+			r.RemoveShard(id)
+		}
 	}
 	if len(r.Shards) != before {
 		r.recount()
 	}
+}
+
+// emptied reports whether a shard has published that it holds nothing, which is what frees its segments.
+func (r repair) emptied(id shadowindex.ChainID) bool {
+	heard := r.health.Shard(id)
+	return !r.Groups[id].Founded || heard.Empty && heard.Version >= r.Version
 }
 
 // gone reports whether a node is leaving and cannot help with that.
