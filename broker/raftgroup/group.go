@@ -1,24 +1,27 @@
-// Package raftgroup runs one hashicorp/raft group on a raftlog, for the controller and for each shard.
+// Package raftgroup runs one replica of a hashicorp/raft group on a raftlog, for the controller and for each shard.
 //
-// A Group owns Raft's goroutines, one that runs the leader's work, and two that snapshot and trim. Close stops
-// them all. When its disk fails, a group reports that once and goes inert: it stores, applies and sends nothing.
+// The log always holds the entry at the snapshot's index, and everything after it. A replica that has lost any of
+// what it stored is damaged, and may come back only as a new member. When its disk fails, a group reports that once
+// and goes inert: it sends, answers, stores and applies nothing.
+//
+// A Group owns Raft's goroutines and its endpoint's, one that vouches for an idle log, one that runs the leader's
+// work, two that snapshot and trim, and one for each wait that a caller may give up on. Close stops them all.
 package raftgroup
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"math"
-	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
 	"shadowlog/broker/raftlog"
-	"shadowlog/internal/codec"
+	"shadowlog/broker/transport"
 	"shadowlog/internal/vfs"
 	"shadowlog/internal/wake"
 )
@@ -28,33 +31,52 @@ var (
 	ErrNotLeader = errors.New("this node does not lead the group")
 	// ErrDiskFull means that the entry was not stored for lack of space.
 	ErrDiskFull = errors.New("the node's disk is full")
+	// ErrReopen marks a failure that closing and opening the replica cures.
+	ErrReopen = errors.New("the replica must be opened again")
 )
 
 const (
-	heartbeatTimeout = 500 * time.Millisecond
-	// Raft counts entries, not bytes, when it groups writes and when it replays the log.
-	maxEntriesAtOnce = 16
-	leadRetry        = 200 * time.Millisecond
+	// Raft counts entries when it groups writes. The transport bounds the bytes that it sends.
+	maxEntriesAtOnce = 128
+	// With nothing to send, Raft looks this often whether a follower needs repair.
+	repairEvery = 200 * time.Millisecond
+	leadRetry   = 200 * time.Millisecond
+	// closeGrace is how long proposals have to commit once Close is called.
+	closeGrace = 100 * time.Millisecond
+	// vouchAfter is how long the log must be idle to get the frame that vouches for its last one.
+	vouchAfter = 200 * time.Millisecond
 )
+
+// Member is one replica of a group. Its Replica is random and made with its folder, so a wiped replica is a new member.
+type Member = transport.Member
+
+// MemberStatus is what a replica knows of a member.
+type MemberStatus = transport.Status
 
 // Machine is a group's state machine. R is the result of an entry.
 type Machine[R any] interface {
-	// Apply must depend only on the entry and the state. An error means that the entry cannot be understood.
+	// Apply must depend only on the entry and the state, and must not keep data. An error means that the entry
+	// cannot be understood.
 	Apply(index, term uint64, data []byte) (R, error)
 	// Snapshot captures the state at once. The function that it returns encodes it, and may wait.
 	Snapshot() func(context.Context) ([]byte, error)
-	Restore(snapshot []byte) error
+	// Restore replaces the state. first is the lowest index whose command this node's log has.
+	Restore(snapshot []byte, first uint64) error
 }
 
 // Options configure a Group.
 type Options struct {
-	Log     raftlog.Options
-	NodeID  int32
-	Address string
-	// MustExist makes an empty log an error, for a group that this node is known to have had.
-	MustExist bool
+	Log       raftlog.Options
+	Transport *transport.Transport
+	Group     uint32
+	NodeID    int32
+	// Life is stored in a new replica. Replicas of different lives never talk.
+	Life uint32
+	// Found makes a blank replica the only voter, at FirstTerm. Otherwise it waits to be added.
+	Found     bool
+	FirstTerm uint64
 	Logger    *slog.Logger
-	// Fail is told when the group cannot go on. It must not block.
+	// Fail is told, once, when the group cannot go on. It must not block.
 	Fail func(error)
 }
 
@@ -62,11 +84,11 @@ type Options struct {
 type Group[R any] struct {
 	Log *raftlog.Log
 
-	opts      Options
-	stable    *raftlog.Stable
-	snapshots *raftlog.Snapshots
-	guard     *guard
-	raft      *raft.Raft
+	opts     Options
+	store    *store
+	guard    *guard
+	endpoint *transport.Endpoint
+	raft     *raft.Raft
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -77,161 +99,116 @@ type Group[R any] struct {
 	mu        sync.RWMutex
 	closed    bool
 	proposals sync.WaitGroup
+
+	// held is set during a transfer, and closed after it. entering counts the proposals that may have missed it.
+	held     atomic.Pointer[chan struct{}]
+	entering atomic.Int32
+	// changing has a token while a change of members is under way.
+	changing chan struct{}
 }
 
-// Open recovers the group and starts Raft. Entries may be applied before it returns.
+// Open recovers the replica, or makes one, and starts Raft. Entries may be applied before it returns.
 func Open[R any](opts Options, machine Machine[R]) (_ *Group[R], err error) {
-	g := &Group[R]{opts: opts, tidy: wake.NewBell()}
+	g := &Group[R]{opts: opts, tidy: wake.NewBell(), changing: make(chan struct{}, 1)}
+	if g.store, err = openStore(opts); err != nil {
+		return nil, err
+	}
+	g.Log = g.store.log
 	g.ctx, g.stop = context.WithCancel(context.Background())
-	defer func() {
-		if err != nil {
-			_ = g.Close()
+	g.guard = &guard{store: g.store, logger: opts.Logger, report: opts.Fail, stop: g.stop, wrote: wake.NewBell()}
+	g.endpoint = opts.Transport.NewEndpoint(transport.Options{
+		Group: opts.Group, Life: g.store.life, Self: g.store.self, Log: g.Log, Replica: g.guard,
+	})
+	g.guard.endpoint = g.endpoint
+	g.raft, err = raft.NewRaft(g.config(), &fsm[R]{g.ctx, g.guard, machine}, g.guard, g.guard,
+		snapshotGuard{g.store.snapshots, g.guard}, g.endpoint)
+	if err == nil {
+		g.guard.raft.Store(g.raft)
+		g.endpoint.Start(g.raft)
+		// Lowering the timeout makes a follower check it at once, so the only voter does not sit one out.
+		if members := g.Members(); countVoters(members) == 1 {
+			reloaded := g.raft.ReloadableConfig()
+			reloaded.HeartbeatTimeout = transport.Timeout
+			err = g.raft.ReloadConfig(reloaded)
 		}
-	}()
-	if g.Log, err = raftlog.Open(opts.Log); err != nil {
-		return nil, err
 	}
-	if g.stable, err = raftlog.OpenStable(opts.Log.FS, opts.Log.Dir); err != nil {
-		return nil, err
-	}
-	if g.snapshots, err = raftlog.OpenSnapshots(opts.Log.FS, opts.Log.Dir, g.Log.GiveSpare); err != nil {
-		return nil, err
-	}
-	config := g.config()
-	address, transport := raft.NewInmemTransport(raft.ServerAddress(opts.Address))
-	if err := g.bootstrap(raft.Server{Suffrage: raft.Voter, ID: config.LocalID, Address: address}); err != nil {
-		return nil, err
-	}
-	g.guard = &guard{Log: g.Log, Stable: g.stable, logger: opts.Logger, report: func(err error) { transport.DisconnectAll(); opts.Fail(err) }}
-	g.raft, err = raft.NewRaft(config, &fsm[R]{g.ctx, g.guard, machine}, g.guard, g.guard, g.snapshots, transport)
 	if failure := g.guard.failure(); failure != nil {
 		err = failure
 	}
 	if err != nil {
+		_ = g.Close()
 		return nil, err
 	}
-	// Lowering the timeout makes a follower check it at once, so the only voter does not sit one out.
-	reloaded := g.raft.ReloadableConfig()
-	reloaded.HeartbeatTimeout = heartbeatTimeout
-	return g, g.raft.ReloadConfig(reloaded)
+	g.running.Go(g.vouch)
+	return g, nil
 }
 
 func (g *Group[R]) config() *raft.Config {
 	c := raft.DefaultConfig()
-	c.LocalID = raft.ServerID(strconv.Itoa(int(g.opts.NodeID)))
-	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = heartbeatTimeout+1, heartbeatTimeout+1, heartbeatTimeout
-	c.MaxAppendEntries, c.BatchApplyCh, c.NoLegacyTelemetry = maxEntriesAtOnce, true, true
+	c.LocalID, c.ShutdownOnRemove = g.store.self.ID(), false
+	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = transport.Timeout+1, transport.Timeout+1, transport.Timeout
+	c.MaxAppendEntries, c.BatchApplyCh, c.CommitTimeout, c.NoLegacyTelemetry = maxEntriesAtOnce, true, repairEvery, true
 	// Snapshots and log removal follow the archive, not Raft's counts.
 	c.TrailingLogs, c.SnapshotThreshold, c.SnapshotInterval = math.MaxUint64, math.MaxUint64, time.Hour
 	c.Logger = hclog.FromStandardLogger(slog.NewLogLogger(g.opts.Logger.Handler(), slog.LevelDebug), &hclog.LoggerOptions{Level: hclog.Info})
 	return c
 }
 
-// bootstrap differs from raft.BootstrapCluster in that it can run again after a crash between its two writes.
-func (g *Group[R]) bootstrap(self raft.Server) error {
-	snapshot, _ := g.snapshots.Newest()
-	first, last := g.Log.Bounds()
-	switch {
-	case first > snapshot+1 || last < snapshot || last == 0 && g.opts.MustExist:
-		return fmt.Errorf("%s is %w: files are missing (it has entries %d to %d, and a snapshot up to %d)",
-			g.opts.Log.Dir, codec.ErrDamaged, first, last, snapshot)
-	case last > 0:
-		return nil
-	}
-	if err := g.stable.SetUint64([]byte("CurrentTerm"), 1); err != nil {
-		return err
-	}
-	members := raft.EncodeConfiguration(raft.Configuration{Servers: []raft.Server{self}})
-	return g.Log.StoreLog(&raft.Log{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: members})
-}
-
-// Proposal is an entry on its way to being committed.
-type Proposal[R any] struct {
-	group  *Group[R]
-	future raft.ApplyFuture
-}
-
-// Propose queues an entry behind those proposed before it. The caller must call Wait once, and leave data alone
-// until then.
-func (g *Group[R]) Propose(data []byte) Proposal[R] {
-	if !g.enter() {
-		return Proposal[R]{}
-	}
-	return Proposal[R]{g, g.raft.Apply(data, 0)}
-}
-
-func (g *Group[R]) enter() bool {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	if !g.closed {
-		g.proposals.Add(1)
-	}
-	return !g.closed
-}
-
-// Wait returns once the entry is synced, committed and applied, or has failed.
-func (p Proposal[R]) Wait() (result R, _ error) {
-	if p.group == nil {
-		return result, ErrNotLeader
-	}
-	defer p.group.proposals.Done()
-	if err := p.future.Error(); vfs.IsFull(err) {
-		return result, ErrDiskFull
-	} else if err != nil {
-		return result, fmt.Errorf("%w: %w", ErrNotLeader, err)
-	}
-	applied, ok := p.future.Response().(outcome[R])
-	if !ok {
-		return result, ErrNotLeader
-	}
-	return applied.result, nil
-}
-
-// Do proposes an entry and waits for it. Only a stalled disk can keep it past the end of ctx.
-func (g *Group[R]) Do(ctx context.Context, data []byte) (result R, _ error) {
-	if ctx.Err() != nil {
-		return result, context.Cause(ctx)
-	}
-	return g.Propose(data).Wait()
-}
-
-// Lead runs work whenever this node leads and has applied all earlier entries. Its context ends with the
-// leadership. If it returns before that, it is run again.
-func (g *Group[R]) Lead(work func(context.Context) error) {
-	g.running.Go(func() {
-		var working sync.WaitGroup
-		defer working.Wait()
-		cancel := func() {}
-		for {
-			select {
-			case leader := <-g.raft.LeaderCh():
-				cancel()
-				working.Wait()
-				ctx, stop := context.WithCancel(g.ctx)
-				if cancel = stop; leader {
-					working.Go(func() { g.keepWorking(ctx, work) })
-				}
-			case <-g.ctx.Done():
-				cancel()
+// vouch shortens the time in which damage to the last frame would pass for a torn write. Under load the next frame
+// does that, at no cost.
+func (g *Group[R]) vouch() {
+	for {
+		for written := int64(-1); written != g.Log.Written(); {
+			if written = g.Log.Written(); !wake.Sleep(g.ctx, vouchAfter) || g.guard.failure() != nil {
 				return
 			}
 		}
-	})
-}
-
-func (g *Group[R]) keepWorking(ctx context.Context, work func(context.Context) error) {
-	for g.enter() {
-		err := g.raft.Barrier(0).Error()
-		g.proposals.Done()
-		if err == nil && g.guard.failure() == nil {
-			err = work(ctx)
+		if err := g.Log.Vouch(); !vfs.IsFull(err) {
+			g.guard.fail(err)
 		}
-		if !wake.Sleep(ctx, leadRetry) {
+		select {
+		case <-g.guard.wrote:
+		case <-g.ctx.Done():
 			return
 		}
-		g.opts.Logger.Warn("the leader's work stopped; starting it again", "error", err)
 	}
 }
+
+// Self is this replica.
+func (g *Group[R]) Self() Member { return g.store.self }
+
+// Life is the life that this replica was made in.
+func (g *Group[R]) Life() uint32 { return g.store.life }
+
+// Blank reports whether the replica has no entry and no snapshot.
+func (g *Group[R]) Blank() bool { return g.store.blank() }
+
+// Term is the current term.
+func (g *Group[R]) Term() uint64 { return g.raft.CurrentTerm() }
+
+// IsLeader reports whether this replica believes that it leads. Confirm makes sure.
+func (g *Group[R]) IsLeader() bool {
+	return g.raft.State() == raft.Leader && g.guard.failure() == nil && !g.guard.Stalled()
+}
+
+// Leader is the node that leads, as this replica last heard.
+func (g *Group[R]) Leader() (node int32, ok bool) {
+	_, id := g.raft.LeaderWithID()
+	if id == "" || g.guard.failure() != nil {
+		return 0, false
+	}
+	leader, ok := transport.ParseMember(id)
+	return leader.Node, ok && (leader != g.Self() || g.IsLeader())
+}
+
+// Following reports whether this is a follower that has applied all that its leader had committed a second ago.
+func (g *Group[R]) Following() bool { return g.guard.failure() == nil && g.endpoint.Following() }
+
+// Members describes the latest configuration, which may not be committed.
+func (g *Group[R]) Members() []MemberStatus { return g.endpoint.Members() }
+
+// QuorumFull reports whether this node leads, and so many voters have full disks that the rest are no majority.
+func (g *Group[R]) QuorumFull() bool { return g.endpoint.QuorumFull() }
 
 // Close stops the group. Proposals under way are answered first.
 func (g *Group[R]) Close() (err error) {
@@ -239,16 +216,28 @@ func (g *Group[R]) Close() (err error) {
 	g.mu.Lock()
 	g.closed = true
 	g.mu.Unlock()
-	g.running.Wait()
-	g.proposals.Wait()
+	if g.raft != nil {
+		g.drain()
+	}
+	// Raft waits for its senders, which wait for the endpoint.
+	g.endpoint.Stop()
 	if g.raft != nil {
 		err = g.raft.Shutdown().Error()
 	}
-	if g.stable != nil {
-		err = errors.Join(err, g.stable.Close())
-	}
-	if g.Log != nil {
-		err = errors.Join(err, g.Log.Close())
-	}
-	return err
+	return errors.Join(err, g.store.close())
+}
+
+// drain waits for proposals and for those who make them. With no majority, only stepping down ends them.
+func (g *Group[R]) drain() {
+	ctx, drained := context.WithCancel(context.Background())
+	var deposing sync.WaitGroup
+	deposing.Go(func() {
+		for wake.Sleep(ctx, closeGrace) {
+			g.endpoint.StepDown(ctx)
+		}
+	})
+	g.running.Wait()
+	g.proposals.Wait()
+	drained()
+	deposing.Wait()
 }

@@ -23,7 +23,7 @@ type Retention interface {
 	Excess() bool
 	// Needed is the lowest index that must stay, whatever snapshot there is.
 	Needed() uint64
-	// Trimmed tells the new first index.
+	// Trimmed tells the new first index. It may come after a Restore that told a higher one.
 	Trimmed(first uint64)
 }
 
@@ -43,7 +43,7 @@ func (g *Group[R]) Maintain(r Retention) {
 				full = !full
 				g.reportFull(full)
 			}
-			_, size := g.snapshots.Newest()
+			_, size := g.store.snapshots.Newest()
 			if written := g.Log.Written(); blocked || written-snapshotAt >= max(snapshotEveryBytes, logPerSnapshotByte*size) {
 				select {
 				case wanted <- struct{}{}:
@@ -74,20 +74,37 @@ func (g *Group[R]) Tidy() { g.tidy.Ring() }
 
 // trim reports whether only a newer snapshot would let it go further.
 func (g *Group[R]) trim(r Retention) (blocked bool) {
-	for g.Log.Prepare(); r.Excess() || g.Log.Full(); {
+	// After a truncation or an install, old files may hold no entry at all.
+	for trimmed := true; trimmed; {
+		trimmed = g.trimBelow(0)
+	}
+	g.Log.Prepare()
+	for r.Excess() || g.Log.Full() {
 		below, ok := g.Log.Oldest()
-		snapshot, _ := g.snapshots.Newest()
-		// The entry at the snapshot's index stays too, so that the log always shows where it ends.
-		if !ok || below > r.Needed() || below > snapshot {
-			return ok && below <= r.Needed()
-		}
-		if _, err := g.Log.Trim(below); err != nil {
-			g.guard.fail(err)
+		snapshot := g.guard.SnapshotIndex()
+		// A leader's snapshot is saved while older entries still wait to be applied.
+		if !ok || g.guard.installing.Load() || below > r.Needed() {
 			return false
 		}
-		r.Trimmed(below)
+		// The entry at the snapshot's index stays too, so that the log always shows where it ends.
+		if below > snapshot {
+			return true
+		}
+		if !g.trimBelow(below) {
+			return false
+		}
+		r.Trimmed(g.store.firstCommand())
 	}
 	return false
+}
+
+func (g *Group[R]) trimBelow(keep uint64) bool {
+	if g.guard.failure() != nil {
+		return false
+	}
+	trimmed, err := g.Log.Trim(keep)
+	g.guard.fail(err)
+	return trimmed && err == nil
 }
 
 func (g *Group[R]) takeSnapshots(wanted <-chan struct{}) {
@@ -95,13 +112,13 @@ func (g *Group[R]) takeSnapshots(wanted <-chan struct{}) {
 		if _, ok := <-wanted; !ok {
 			return
 		}
-		before, _ := g.snapshots.Newest()
+		before, _ := g.store.snapshots.Newest()
 		err := g.Snapshot()
 		if err != nil && !failing && g.ctx.Err() == nil {
 			g.opts.Logger.Warn("cannot save a snapshot, so the log cannot be trimmed", "error", err)
 		}
 		failing = err != nil
-		if after, _ := g.snapshots.Newest(); after > before {
+		if after, _ := g.store.snapshots.Newest(); after > before {
 			g.Tidy()
 		} else {
 			wake.Sleep(g.ctx, snapshotRetry)
@@ -111,8 +128,11 @@ func (g *Group[R]) takeSnapshots(wanted <-chan struct{}) {
 
 // Snapshot saves a snapshot, so that the next start need not replay the log.
 func (g *Group[R]) Snapshot() error {
-	if err := g.raft.Snapshot().Error(); !errors.Is(err, raft.ErrNothingNewToSnapshot) {
-		return err
+	before := g.guard.SnapshotIndex()
+	err := g.raft.Snapshot().Error()
+	// The leader's snapshot may have overtaken this one.
+	if errors.Is(err, raft.ErrNothingNewToSnapshot) || g.guard.SnapshotIndex() > before {
+		return nil
 	}
-	return nil
+	return err
 }

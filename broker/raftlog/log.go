@@ -122,9 +122,6 @@ func (l *Log) FirstIndex() (uint64, error) { first, _ := l.Bounds(); return firs
 // LastIndex implements raft.LogStore.
 func (l *Log) LastIndex() (uint64, error) { _, last := l.Bounds(); return last, nil }
 
-// IsMonotonic tells Raft to empty the log after it installs a snapshot, rather than leave a gap.
-func (l *Log) IsMonotonic() bool { return true }
-
 // StoreLog implements raft.LogStore.
 func (l *Log) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.Log{entry}) }
 
@@ -155,6 +152,17 @@ func (l *Log) DeleteRange(from, to uint64) error {
 	return l.write(frame{index: from}, nil)
 }
 
+// Anchor empties the log, and starts it again with a blank entry that stands for the last one in a snapshot.
+// A crash in between leaves it empty.
+func (l *Log) Anchor(index, term uint64) error {
+	if _, last := l.Bounds(); last != 0 {
+		if err := l.DeleteRange(0, last); err != nil {
+			return err
+		}
+	}
+	return l.StoreLog(&raft.Log{Index: index, Term: term, Type: raft.LogNoop})
+}
+
 // maxFrameHeader bounds the encoded size of a frame's header.
 func maxFrameHeader(entries int) int64 { return int64(64 + 32*entries) }
 
@@ -164,7 +172,7 @@ func (l *Log) write(f frame, entries []*raft.Log) error {
 	}
 	need := buffer.RoundUp(f.place(maxFrameHeader(len(entries))))
 	if f.index != keepAll {
-		need += buffer.Align // for the frame that Close writes
+		need += buffer.Align // for the frame that vouches for this one
 	}
 	if l.end+need > l.tail.lastBlock() {
 		if err := l.rotate(need); err != nil {
@@ -238,13 +246,26 @@ func (l *Log) IsDirect() bool {
 	return l.files[0].IsDirect()
 }
 
-// Close ends the log with an empty frame, so that later damage to the last real one cannot pass for a torn tail.
-func (l *Log) Close() (err error) {
+// Vouch ends the log with an empty frame, so that later damage to the last real one cannot pass for a torn tail.
+// It does nothing if there is one already.
+func (l *Log) Vouch() error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	if l.open && l.broken == nil {
-		err = l.write(frame{index: keepAll}, nil)
+	return l.vouch()
+}
+
+func (l *Log) vouch() error {
+	if !l.open || l.broken != nil {
+		return nil
 	}
+	return l.write(frame{index: keepAll}, nil)
+}
+
+// Close vouches for the log and closes its files.
+func (l *Log) Close() error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	err := l.vouch()
 	l.broken = errors.New("the log is closed")
 	l.mu.RLock()
 	defer l.mu.RUnlock()

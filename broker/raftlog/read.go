@@ -1,6 +1,7 @@
 package raftlog
 
 import (
+	"bytes"
 	"fmt"
 	"sort"
 	"sync/atomic"
@@ -78,26 +79,83 @@ func (l *Log) locate(at location, pos uint32, dst []byte) source {
 	return source{l.files[at.file-l.files[0].id.seq], l.recent.pin(at), at.off + int64(pos), dst}
 }
 
-// GetLog implements raft.LogStore.
-func (l *Log) GetLog(i uint64, entry *raft.Log) error {
+// Entry describes an entry without its data.
+type Entry struct {
+	Term uint64
+	Type raft.LogType
+	Size int
+}
+
+// Describe looks an entry up in memory.
+func (l *Log) Describe(i uint64) (Entry, bool) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	at, ok := l.index.get(i)
+	return Entry{at.term, at.kind, int(at.size)}, ok
+}
+
+// Has reports whether the log holds an entry of this term at this index.
+func (l *Log) Has(i, term uint64) bool {
+	entry, ok := l.Describe(i)
+	return ok && entry.Term == term
+}
+
+// Loan is an entry's data. It stays valid, whatever happens to the log, until Release.
+type Loan struct {
+	Data   []byte
+	memory *recentFrame
+	disk   *buffer.Buffer
+}
+
+// Release may be called once.
+func (b Loan) Release() {
+	if b.memory != nil {
+		b.memory.release()
+	}
+	b.disk.Release()
+}
+
+// Borrow returns an entry's data, with no copy if it is recent. It fails with raft.ErrLogNotFound unless the entry
+// at that index is of this term.
+func (l *Log) Borrow(i, term uint64) (Loan, error) {
 	l.reading.RLock()
 	defer l.reading.RUnlock()
 	l.mu.RLock()
 	at, ok := l.index.get(i)
-	if !ok {
+	if !ok || at.term != term {
 		l.mu.RUnlock()
-		return raft.ErrLogNotFound
+		return Loan{}, raft.ErrLogNotFound
 	}
 	s := l.locate(at, 0, nil)
 	l.mu.RUnlock()
-	s.dst = make([]byte, at.size)
-	if err := read([]source{s}); err != nil {
+	if s.memory != nil {
+		return Loan{Data: s.memory.buf.B[at.off-s.memory.off:][:at.size:at.size], memory: s.memory}, nil
+	}
+	if at.size == 0 {
+		return Loan{}, nil
+	}
+	start := buffer.RoundDown(at.off)
+	buf, err := s.file.readBlocks(start, at.off+int64(at.size))
+	if err != nil {
+		return Loan{}, err
+	}
+	data := buf.B[at.off-start:][:at.size:at.size]
+	if codec.Checksum(data) != at.crc {
+		buf.Release()
+		return Loan{}, &DamageError{s.file.path, at.off, fmt.Sprintf("entry %d fails its checksum", i)}
+	}
+	return Loan{Data: data, disk: buf}, nil
+}
+
+// GetLog implements raft.LogStore.
+func (l *Log) GetLog(i uint64, entry *raft.Log) error {
+	found, _ := l.Describe(i)
+	loan, err := l.Borrow(i, found.Term)
+	if err != nil {
 		return err
 	}
-	if s.memory == nil && codec.Checksum(s.dst) != at.crc {
-		return &DamageError{s.file.path, at.off, fmt.Sprintf("entry %d fails its checksum", i)}
-	}
-	*entry = raft.Log{Index: i, Term: at.term, Type: at.kind, Data: s.dst}
+	defer loan.Release()
+	*entry = raft.Log{Index: i, Term: found.Term, Type: found.Type, Data: bytes.Clone(loan.Data)}
 	return nil
 }
 

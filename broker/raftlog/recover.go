@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"shadowlog/internal/buffer"
@@ -23,6 +24,12 @@ func Open(opts Options) (*Log, error) {
 	}
 	l.Prepare()
 	return l, nil
+}
+
+// Exists reports whether dir holds a log file. Open makes one, and the newest is never removed.
+func Exists(fsys vfs.FS, dir string) (bool, error) {
+	entries, err := fsys.List(dir)
+	return slices.ContainsFunc(entries, func(e vfs.Entry) bool { return strings.HasSuffix(e.Name, logSuffix) }), err
 }
 
 func (l *Log) recover() error {

@@ -19,6 +19,9 @@ var snapshotFormat = codec.Format{Name: "snapshot", Magic: "SLSN", Version: 1}
 
 const snapshotName = "snapshot"
 
+// ErrSuperseded means that a snapshot was not saved because there is a newer one.
+var ErrSuperseded = errors.New("there is a newer snapshot")
+
 // Snapshots implements raft.SnapshotStore. It keeps only the newest snapshot: once the log is trimmed, an older
 // one is of no use.
 type Snapshots struct {
@@ -52,6 +55,16 @@ func (s *Snapshots) Newest() (index uint64, size int64) {
 		return 0, 0
 	}
 	return s.newest.Index, s.newest.Size
+}
+
+// Position returns the index and term of the durable snapshot's last entry, or zeros.
+func (s *Snapshots) Position() (index, term uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.newest == nil {
+		return 0, 0
+	}
+	return s.newest.Index, s.newest.Term
 }
 
 // List implements raft.SnapshotStore.
@@ -131,9 +144,12 @@ func (k *sink) Close() error {
 	s := k.store
 	s.saving.Lock()
 	defer s.saving.Unlock()
-	// A slow local snapshot can finish after the leader has sent a newer one.
-	if index, _ := s.Newest(); k.done || k.meta.Index < index {
+	if k.done {
 		return nil
+	}
+	// A slow local snapshot can finish after the leader has sent a newer one.
+	if index, _ := s.Newest(); k.meta.Index < index {
+		return ErrSuperseded
 	}
 	k.done, k.meta.Size = true, int64(k.Len())
 	raw := encodeSnapshot(k.meta, k.Bytes())

@@ -91,14 +91,21 @@ func (s *Stable) write(values map[string][]byte, block int) error {
 }
 
 // Set implements raft.StableStore.
-func (s *Stable) Set(key, value []byte) error {
+func (s *Stable) Set(key, value []byte) error { return s.SetAll(map[string][]byte{string(key): value}) }
+
+// SetAll changes several keys. After a crash either all have changed, or none.
+func (s *Stable) SetAll(changes map[string][]byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if bytes.Equal(s.values[string(key)], value) {
+	values := maps.Clone(s.values)
+	for key, value := range changes {
+		if !bytes.Equal(values[key], value) {
+			values[key] = bytes.Clone(value)
+		}
+	}
+	if maps.EqualFunc(values, s.values, bytes.Equal) {
 		return nil
 	}
-	values := maps.Clone(s.values)
-	values[string(key)] = bytes.Clone(value)
 	for block := range stableCopies {
 		if err := s.write(values, block); err != nil {
 			return err
@@ -117,8 +124,11 @@ func (s *Stable) Get(key []byte) ([]byte, error) {
 
 // SetUint64 implements raft.StableStore.
 func (s *Stable) SetUint64(key []byte, value uint64) error {
-	return s.Set(key, binary.AppendUvarint(nil, value))
+	return s.Set(key, Number(value))
 }
+
+// Number is a value that GetUint64 can read.
+func Number(value uint64) []byte { return binary.AppendUvarint(nil, value) }
 
 // GetUint64 implements raft.StableStore. A missing key is 0.
 func (s *Stable) GetUint64(key []byte) (uint64, error) {

@@ -72,8 +72,8 @@ func TestOnlyTheNewestSnapshotIsKeptAndItIsVerified(t *testing.T) {
 	for _, index := range []uint64{5, 9, 7} {
 		sink, _ := s.Create(1, index, 2, members, 1, nil)
 		_, _ = sink.Write([]byte{byte(index)})
-		if err := sink.Close(); err != nil {
-			t.Fatal(err)
+		if err := sink.Close(); errors.Is(err, ErrSuperseded) != (index == 7) {
+			t.Fatalf("snapshot %d: %v", index, err)
 		}
 	}
 	disk = disk.PowerCycle(rand.New(rand.NewPCG(1, 1)))
