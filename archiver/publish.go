@@ -24,6 +24,8 @@ type Chain interface {
 	Commit(ctx context.Context, manifest []byte) error
 	// Record commits that the manifest with this number is in the bucket.
 	Record(ctx context.Context, number uint64) error
+	// Confirm fails unless this node still leads, and has applied all that is committed.
+	Confirm(ctx context.Context) error
 	// Checkpoint encodes the state at the head that it returns.
 	Checkpoint() (shadowindex.Head, []byte)
 }
@@ -106,16 +108,19 @@ func foreign(head shadowindex.Head, key string, manifest []byte) error {
 }
 
 // CheckOwner looks at a chain's next slot, so that a leader learns of a fence or of another history before it
-// has anything to publish. The caller must have applied every committed entry.
+// has anything to publish.
 func (a *Archiver) CheckOwner(ctx context.Context, c Chain) error {
 	head := c.Head()
 	key := shadowindex.ManifestKey(a.opts.Incarnation, head.Chain, head.Number+1)
 	found, err := remote.Get(ctx, a.opts.Store, key)
-	switch {
-	case errors.Is(err, remote.ErrNotFound):
+	if errors.Is(err, remote.ErrNotFound) {
 		return nil
+	}
+	if err == nil {
+		err = c.Confirm(ctx) // or the manifest may be a newer leader's
+	}
 	// In this order, because our own manifest is first unrecorded and then the head.
-	case err != nil || bytes.Equal(c.Unrecorded(), found) || c.Head() != head:
+	if err != nil || bytes.Equal(c.Unrecorded(), found) || c.Head() != head {
 		return err
 	}
 	return foreign(head, key, found)

@@ -2,9 +2,9 @@ package archiver
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/binary"
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -26,7 +26,7 @@ type Seal struct {
 	// Number is the manifest's number, and Time the leader's clock at the seal, in Unix milliseconds.
 	Number uint64
 	Time   int64
-	// Delta lacks extents. Its Garbage lists the segments that earlier attempts meant to upload.
+	// Delta lacks the new extents. Its Garbage lists the segments that earlier attempts meant to upload.
 	Delta shadowindex.Delta
 	// Batches holds the new batches of each of Delta.Changes.
 	Batches [][]hot.Batch
@@ -85,7 +85,7 @@ func (a *Archiver) startUploads(ctx context.Context, s Shard, group *errgroup.Gr
 			return err
 		}
 		after = seal.Number
-		u := planUpload(seal, shadowindex.SegmentID{Incarnation: a.opts.Incarnation, Shard: s.Head().Chain, Attempt: newAttempt()})
+		u := planUpload(seal, shadowindex.SegmentID{Incarnation: a.opts.Incarnation, Shard: s.Head().Chain, Attempt: rand.Uint64()})
 		select {
 		case uploads <- u:
 		case <-ctx.Done():
@@ -104,12 +104,6 @@ func (a *Archiver) startUploads(ctx context.Context, s Shard, group *errgroup.Gr
 			return err
 		})
 	}
-}
-
-func newAttempt() uint64 {
-	var b [8]byte
-	_, _ = rand.Read(b[:]) // never fails
-	return binary.LittleEndian.Uint64(b[:])
 }
 
 // upload is one attempt to put a seal's batches in the bucket. When done is closed, Delta has its extents.
@@ -166,7 +160,9 @@ func (a *Archiver) upload(ctx context.Context, s Shard, u *upload) error {
 	buf := buffer.Get(u.room)
 	defer buf.Release()
 	segments, err := u.build(s, buf.B)
-	if err != nil {
+	if errors.Is(err, hot.ErrGone) && s.Head().Number >= u.Number {
+		return fmt.Errorf("%w: another leader archived seal %d", shadowindex.ErrStale, u.Number)
+	} else if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnreadable, err)
 	}
 	var puts errgroup.Group
@@ -197,7 +193,8 @@ func (u *upload) build(log hot.Log, buf []byte) ([][]byte, error) {
 		}
 		segments[i] = segment
 		for j, change := range plan.changes {
-			u.Delta.Changes[change].Extents = extents[j : j+1]
+			c := &u.Delta.Changes[change]
+			c.Extents = slices.Concat(c.Extents, extents[j:j+1])
 		}
 	}
 	return segments, nil

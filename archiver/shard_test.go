@@ -177,3 +177,5 @@ func TestDamagedBatchNeverReachesTheBucket(t *testing.T) {
 		}
 	})
 }
+
+func (*fakeShard) Confirm(context.Context) error { return nil }

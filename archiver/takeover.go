@@ -32,6 +32,12 @@ func Probe(ctx context.Context, store remote.Store) error {
 	return ErrOverwrites
 }
 
+// Sign leaves a mark by which the cluster can tell that a new node's bucket is its own, and not a copy.
+func Sign(ctx context.Context, store remote.Store, incarnation uint32, disk shadowindex.ID) error {
+	_, err := createOrRead(ctx, store, shadowindex.JoinKey(incarnation, disk), []byte("A Shadowlog node wrote this object when it joined.\n"))
+	return err
+}
+
 // Claim writes an incarnation's record. This one write founds a cluster, or completes a restore.
 func Claim(ctx context.Context, store remote.Store, inc shadowindex.Incarnation) error {
 	record := inc.Encode()

@@ -240,7 +240,7 @@ func TestIdleNodeWritesNothing(t *testing.T) {
 		from := gets()
 		brokertest.Eventually(t, "time passes", func() bool { return gets() >= from+n })
 	}
-	awaitChecks(2)
+	awaitChecks(7) // a log that falls idle first gets one frame that vouches for its last
 	before := activity()
 	if awaitChecks(3); activity() != before {
 		t.Fatalf("%v syncs and PUTs while idle", activity()-before)

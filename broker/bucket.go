@@ -75,29 +75,16 @@ func (b bucket) newest(ctx context.Context, timeout time.Duration) (tiering.Sour
 	return tiering.Newest(ctx, b)
 }
 
-// joinBucket makes the bucket this node's, or makes sure that it still is. It reports whether the bucket answered.
-func (n *Node) joinBucket(ctx context.Context, hasIdentity bool) (reached bool, err error) {
-	switch url := n.bucket.at.String(); {
-	case hasIdentity && n.identity.claimed:
-		return n.recheckBucket(ctx)
-	case !hasIdentity || n.identity.bucket != url:
-		n.identity = identity{nodeID: n.config.NodeID, bucket: url}
-		if n.identity.incarnation, err = n.nextIncarnation(ctx); err != nil {
-			return false, err
-		}
-		// Saved before it is claimed, so that after a crash the node knows the record for its own.
-		if err := n.saveIdentity(); err != nil {
-			return false, err
-		}
-	}
+// claimBucket founds the cluster, or completes a restore.
+func (n *Node) claimBucket(ctx context.Context) error {
 	if err := archiver.Claim(ctx, n.bucket, n.identity.incarnation); errors.Is(err, archiver.ErrClaimed) {
 		_ = n.disk.Remove(n.path(identityName)) // if it stays, the next start gets here again
-		return false, fmt.Errorf("%w: use --follow to read it, or give this node another --bucket", err)
+		return fmt.Errorf("%w: use --follow to read it, or give this node another --bucket", err)
 	} else if err != nil {
-		return false, n.bucket.advise(err)
+		return n.bucket.advise(err)
 	}
 	n.identity.claimed = true
-	return true, n.saveIdentity()
+	return n.saveIdentity()
 }
 
 // nextIncarnation prepares the record that founds a cluster, or that takes one over.
@@ -112,7 +99,7 @@ func (n *Node) nextIncarnation(ctx context.Context) (shadowindex.Incarnation, er
 	old, err := b.newest(ctx, firstContactTimeout)
 	switch {
 	case err == nil && !restore:
-		return next, fmt.Errorf("bucket %s already holds cluster %s: use --follow to read it, --restore to take it over, or another prefix",
+		return next, fmt.Errorf("bucket %s already holds cluster %s: use --seeds to join it, --follow to read it, --restore to take it over, or another prefix",
 			b.at, old.Cluster)
 	case err == nil || errors.Is(err, tiering.ErrNoCluster) && !restore:
 		err = archiver.Probe(ctx, b)

@@ -18,15 +18,13 @@ const (
 	controllerMemory  = 256 << 10
 
 	// Memory for each shard: its newest log frames, and its share of produce requests and of uploads.
-	recentMemory  = 8 << 20
+	framesMemory  = 8 << 20
 	produceMemory = 16 << 20
 	uploadMemory  = 64 << 20
 	// Past this many shards the shares stop adding up, since the disk and the network are the limit by then.
 	maxMemoryShares = 16
 	// More than the Kafka server lets stalled replies hold, or they could starve other consumers.
 	readMemory = kafka.StalledMemory + 16<<20
-	// The index of the hot tier takes 40 bytes a batch. Past this many, archived ones go however small the log is.
-	maxHotBatches = 2 << 20
 )
 
 func clamp(n, least, most int64) int64 { return min(max(n, least), most) }
@@ -58,5 +56,7 @@ func (b budget) logFile(shards int) int64 {
 func (b budget) sealBytes(shards int) int64 {
 	return clamp(b.hot/int64(shards)/4, minSealBytes, maxSealBytes)
 }
+
+func recentMemory(shards int) int64 { return framesMemory * shares(shards) / int64(max(shards, 2)) }
 
 func shares(shards int) int64 { return clamp(int64(shards), 2, maxMemoryShares) }

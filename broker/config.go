@@ -1,15 +1,22 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"runtime"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
-	"shadowlog/broker/controller"
+	"shadowlog/broker/cluster"
+	"shadowlog/broker/rpc"
 	"shadowlog/internal/vfs"
 	"shadowlog/remote"
 )
@@ -18,9 +25,10 @@ import (
 const Auto = -1
 
 const (
-	minHotSize  = 1 << 20
-	minInterval = time.Millisecond
-	maxShards   = 1024
+	minHotSize    = 1 << 20
+	minInterval   = time.Millisecond
+	maxShards     = 1024
+	maxRackLength = 255
 )
 
 // Config is how a node is run. Each field up to Logger is a flag of `shadowlog start`, which describes it.
@@ -28,9 +36,11 @@ type Config struct {
 	DataDir, Bucket, Follow string
 	Restore                 bool
 
-	Listen, Advertise, HTTPListen, RPCListen string
-	NodeID                                   int32
-	Seeds                                    []string
+	Listen, Advertise, HTTPListen, RPCListen, RPCAdvertise string
+	Rack                                                   string
+	BalanceInterval, ReplaceAfter                          time.Duration
+	NodeID                                                 int32
+	Seeds                                                  []string
 
 	Shards                          int
 	HotSize, CacheSize, DiskReserve int64
@@ -42,7 +52,12 @@ type Config struct {
 	Logger *slog.Logger
 	FS     vfs.FS
 	// OpenStore connects to a bucket. A folder is to be opened on the file system that it is given.
-	OpenStore       StoreOpener
+	OpenStore StoreOpener
+	// Dial connects to another node. If nil it uses TCP.
+	Dial rpc.Dialer
+	// Listening, if set, is told where the node listens for other nodes, before it waits for any.
+	Listening       func(net.Addr)
+	Levels          rpc.Levels
 	CheckpointEvery uint64
 	ProducerExpiry  time.Duration
 }
@@ -53,6 +68,7 @@ func DefaultConfig() Config {
 		DataDir: "./data", Listen: "127.0.0.1:9092", HTTPListen: "127.0.0.1:9644", RPCListen: "127.0.0.1:9093",
 		Shards: runtime.GOMAXPROCS(0), HotSize: Auto, CacheSize: Auto, DiskReserve: Auto,
 		ArchiveInterval: 5 * time.Second, FollowInterval: 500 * time.Millisecond,
+		BalanceInterval: 10 * time.Second, ReplaceAfter: 5 * time.Minute, Levels: cluster.Levels,
 		AutoCreateTopics: true, DefaultPartitions: 1,
 		Logger: slog.Default(), FS: vfs.OS{}, OpenStore: OpenStore, CheckpointEvery: 64, ProducerExpiry: 24 * time.Hour,
 	}
@@ -70,17 +86,39 @@ func (c *Config) check() error {
 		return fmt.Errorf("--hot-size is %d bytes: give at least 1MiB", c.HotSize)
 	case c.ArchiveInterval < minInterval || c.FollowInterval < minInterval:
 		return fmt.Errorf("--archive-interval and --follow-interval must be at least %s", minInterval)
-	case c.DefaultPartitions < 1 || c.DefaultPartitions > controller.MaxPartitions:
-		return fmt.Errorf("--default-partitions must be from 1 to %d", controller.MaxPartitions)
-	case len(c.Seeds) > 1 || len(c.Seeds) == 1 && c.Seeds[0] != c.RPCListen:
-		return errors.New("--seeds names another node, and a cluster has one node: leave it out")
+	case c.DefaultPartitions < 1 || c.DefaultPartitions > cluster.MaxPartitions:
+		return fmt.Errorf("--default-partitions must be from 1 to %d", cluster.MaxPartitions)
+	case c.BalanceInterval != 0 && c.BalanceInterval < minInterval || c.ReplaceAfter < time.Second:
+		return fmt.Errorf("--balance-interval must be 0 or at least %s, and --replace-after at least 1s", minInterval)
+	case len(c.Rack) > maxRackLength || !utf8.ValidString(c.Rack) || strings.ContainsFunc(c.Rack, unicode.IsControl):
+		return fmt.Errorf("--rack must be one line of at most %d bytes", maxRackLength)
+	case len(c.Seeds) > cluster.MaxNodes:
+		return fmt.Errorf("--seeds names more than the %d nodes that a cluster can have", cluster.MaxNodes)
+	}
+	return c.checkAddresses()
+}
+
+// checkAddresses also puts the seeds in an order that is the same on every node.
+func (c *Config) checkAddresses() error {
+	seeds := make([]string, len(c.Seeds))
+	for i, seed := range c.Seeds {
+		seeds[i] = strings.TrimSpace(seed)
+	}
+	c.Seeds = slices.Compact(slices.Sorted(slices.Values(seeds)))
+	for _, seed := range c.Seeds {
+		if !isReachable(seed) {
+			return fmt.Errorf("--seeds has %q, which is not an address that a node can connect to: write host:port", seed)
+		}
+	}
+	if c.RPCAdvertise != "" && !isReachable(c.RPCAdvertise) {
+		return fmt.Errorf("--rpc-advertise %q is not an address that a node can connect to: write host:port", c.RPCAdvertise)
 	}
 	for _, address := range [][2]string{{"listen", c.Listen}, {"http-listen", c.HTTPListen}, {"rpc-listen", c.RPCListen}} {
 		if _, _, err := splitAddress(address[1]); err != nil {
 			return fmt.Errorf("--%s %q is not an address: write host:port", address[0], address[1])
 		}
 	}
-	if host, port, err := splitAddress(c.Advertise); c.Advertise != "" && (err != nil || isWildcard(host) || port == 0) {
+	if c.Advertise != "" && !isReachable(c.Advertise) {
 		return fmt.Errorf("--advertise %q is not an address that a client can connect to: write host:port", c.Advertise)
 	}
 	return nil
@@ -93,6 +131,26 @@ func splitAddress(address string) (host string, port int32, _ error) {
 	}
 	n, err := strconv.ParseUint(digits, 10, 16)
 	return host, int32(n), err
+}
+
+func isReachable(address string) bool {
+	host, port, err := splitAddress(address)
+	return err == nil && !isWildcard(host) && port != 0
+}
+
+// advertised is the address to give out for a listener.
+func advertised(flag, given, listen string, listener net.Listener) (string, error) {
+	host, port, err := splitAddress(cmp.Or(given, listen))
+	if port == 0 && err == nil {
+		_, port, err = splitAddress(listener.Addr().String())
+	}
+	if isWildcard(host) && err == nil {
+		host, err = os.Hostname() // as Kafka does
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot tell which address to give out (%w): set --%s", err, flag)
+	}
+	return net.JoinHostPort(host, strconv.Itoa(int(port))), nil
 }
 
 func isWildcard(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }

@@ -2,126 +2,117 @@ package broker
 
 import (
 	"context"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"shadowlog/archiver"
 	"shadowlog/broker/controller"
+	"shadowlog/broker/gossip"
+	"shadowlog/broker/host"
 	"shadowlog/broker/raftgroup"
 	"shadowlog/broker/raftlog"
 	"shadowlog/broker/shard"
+	"shadowlog/broker/transport"
 	"shadowlog/shadowindex"
 	"shadowlog/tiering"
 )
 
-// An idle node looks for a fence once an archive interval, within these bounds.
 const (
+	// An idle node looks for a fence once an archive interval, within these bounds.
 	minFenceInterval = 100 * time.Millisecond
 	maxFenceInterval = 10 * time.Second
+	// A node with peers serves after this long even if some shard has no leader, or it is still catching up.
+	leadersTimeout = 3 * time.Second
+	catchUpTimeout = 10 * time.Second
 )
 
-func (n *Node) groupOptions(id shadowindex.ChainID, fileSize, memory int64) raftgroup.Options {
-	return raftgroup.Options{
-		Log:    raftlog.Options{FS: n.disk, Dir: n.path(raftName, id.String()), FileSize: fileSize, Memory: memory, Reserve: n.budget.reserve},
-		NodeID: n.config.NodeID, Address: n.config.RPCListen, MustExist: uint32(id) < n.identity.groups,
-		Logger: n.config.Logger.With("group", id), Fail: n.fail,
-	}
-}
-
-// openGroups returns once the controller and every shard serve.
-func (n *Node) openGroups(ctx context.Context, bucketReached bool) error {
-	source := tiering.Source{Store: n.bucket, Incarnation: n.identity.incarnation}
+// openGroups returns once the node is a member of its cluster, with a current view and its replicas open.
+func (n *Node) openGroups(ctx context.Context) error {
+	d, source := &n.directory, tiering.Source{Store: n.bucket, Incarnation: n.identity.incarnation}
 	archive := archiver.New(archiver.Options{
 		Store: n.bucket, Incarnation: source.Number, Memory: uploadMemory * shares(n.config.Shards),
 		CheckpointEvery: n.config.CheckpointEvery, Logger: n.config.Logger,
 	})
-	c, err := controller.Open(controller.Options{
-		Group:  n.groupOptions(shadowindex.CatalogChain, min(controllerLogFile, n.budget.logFile(n.config.Shards)), controllerMemory),
-		Source: source, Archiver: archive, Shards: n.config.Shards,
-		FenceInterval: min(max(n.config.ArchiveInterval, minFenceInterval), maxFenceInterval),
+	d.NodeID, d.Gossip = n.config.NodeID, gossip.New(n.network)
+	d.Controller = controller.New(controller.Options{
+		Self: n.self(), Founders: int32(len(n.config.Seeds)), Network: n.network, Observer: d.Gossip, Source: source, Archiver: archive,
+		FenceInterval:   min(max(n.config.ArchiveInterval, minFenceInterval), maxFenceInterval),
+		BalanceInterval: n.config.BalanceInterval, ReplaceAfter: n.config.ReplaceAfter, Announce: d.Gossip.Announce, Logger: n.config.Logger,
+	})
+	raft := transport.New(n.network)
+	n.onClose(func() error { raft.Close(); return nil })
+	n.network.SetClaim(source.Claim)
+	n.setPeers(n.identity.peers)
+	// A new node leaves nothing on its disk, and says nothing to the others, until it is let in.
+	if n.joining {
+		if _, err := n.register(ctx); err != nil {
+			return err
+		}
+	}
+	var err error
+	d.Host, err = host.Open(host.Options{
+		Network: n.network, Gossip: d.Gossip, Controller: d.Controller, FS: n.disk, Dir: n.path(raftName), Founder: !n.identity.member,
+		Peers: n.peerIDs, HotSize: n.budget.hot, Logger: n.config.Logger, Fail: n.fail,
+		Configure: func(id shadowindex.ChainID, shards int) shard.Options {
+			return shard.Options{
+				ID: id, Group: n.groupOptions(raft, id, shards), Source: source, Archiver: archive, Controller: d.Controller,
+				ArchiveInterval: n.config.ArchiveInterval, SealBytes: n.budget.sealBytes(shards), ProducerExpiry: n.config.ProducerExpiry,
+			}
+		},
 	})
 	if err != nil {
 		return err
 	}
-	n.directory.Controller = c
-	n.onClose(c.Close)
-	if err := c.Changed().Until(ctx, c.Serving); err != nil {
-		return err
+	n.onClose(d.Host.Close)
+	n.runUntilClose(func(ctx context.Context) { d.Gossip.Run(ctx, d.Host) })
+	version, err := n.register(ctx)
+	if err == nil {
+		err = d.Controller.Changed().Until(ctx, func() bool { return d.Controller.View().Version >= version })
 	}
-	if err := n.openShards(ctx, source, archive); err != nil || !bucketReached {
-		return err
+	if err == nil {
+		d.Host.Follow()
+		n.runUntilClose(n.trackPeers)
+		n.runUntilClose(n.stayRegistered)
 	}
-	return n.checkOwner(ctx)
+	return err
 }
 
-// checkOwner finds, before any record is acknowledged, the fences of a restore that was cut short, or a data
-// directory that is older than the bucket.
-func (n *Node) checkOwner(ctx context.Context) error {
+func (n *Node) groupOptions(raft *transport.Transport, id shadowindex.ChainID, shards int) raftgroup.Options {
+	log := raftlog.Options{FS: n.disk, FileSize: n.budget.logFile(shards), Memory: recentMemory(shards), Reserve: n.budget.reserve}
+	if id == shadowindex.CatalogChain {
+		log.FileSize, log.Memory = min(controllerLogFile, n.budget.logFile(n.config.Shards)), controllerMemory
+	}
+	return raftgroup.Options{Log: log, Transport: raft, Group: uint32(id), NodeID: n.config.NodeID, Logger: n.config.Logger.With("group", id)}
+}
+
+// awaitShards returns once this node's shards have leaders, and it has made sure that the bucket is still theirs.
+func (n *Node) awaitShards(ctx context.Context, bucketReached bool) error {
+	d, complaints := &n.directory, quietAtFirst()
+	err := d.Gossip.Changed().Until(ctx, func() bool {
+		view := d.Controller.View()
+		if view.Founders > 1 && complaints.Allow() {
+			n.config.Logger.Warn("waiting for the other seeds to join", "joined", len(view.Nodes), "seeds", view.Founders)
+		}
+		return view.Founders == 0
+	})
+	if err == nil {
+		err = n.await(ctx, leadersTimeout, d.Host.HasLeaders)
+	}
+	for _, s := range d.Host.Shards() {
+		if !s.Stats().Direct {
+			n.config.Logger.Warn("this file system has no direct I/O; using buffered writes with fsync", "dir", n.config.DataDir)
+			break
+		}
+	}
+	if err != nil || !bucketReached {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, laterContactTimeout)
 	defer cancel()
-	errs := make([]error, len(n.directory.Shards)+1)
-	var checks sync.WaitGroup
-	for i, s := range n.directory.Shards {
-		checks.Go(func() { errs[i+1] = s.CheckOwner(ctx) })
-	}
-	errs[0] = n.directory.Controller.CheckOwner(ctx)
-	checks.Wait()
-	if i := slices.IndexFunc(errs, archiver.IsFatal); i >= 0 {
-		return errs[i]
-	}
-	return nil
+	return d.Host.CheckOwner(ctx)
 }
 
-func (n *Node) openShards(ctx context.Context, source tiering.Source, archive *archiver.Archiver) error {
-	count := int(n.directory.Controller.Contents().Shards)
-	tier := &hotTier{limit: n.budget.hot, shards: make([]hotUse, count)}
-	for i := range count {
-		id := shadowindex.ChainID(i + 1)
-		s, err := shard.Open(shard.Options{
-			ID: id, Group: n.groupOptions(id, n.budget.logFile(count), recentMemory), Source: source, Archiver: archive,
-			Catalog: n.directory.Controller, ArchiveInterval: n.config.ArchiveInterval, SealBytes: n.budget.sealBytes(count),
-			ProducerExpiry: n.config.ProducerExpiry,
-			Excess:         func(bytes int64, batches int) bool { return tier.excess(i, bytes, int64(batches)) },
-		})
-		if err != nil {
-			return err
-		}
-		n.directory.Shards = append(n.directory.Shards, s)
-		n.onClose(s.Close)
-	}
-	for _, s := range n.directory.Shards {
-		if err := s.Changed().Until(ctx, s.Serving); err != nil {
-			return err
-		}
-	}
-	if !n.directory.Shards[0].Stats().Direct {
-		n.config.Logger.Warn("this file system has no direct I/O; using buffered writes with fsync", "dir", n.config.DataDir)
-	}
-	if groups := uint32(count + 1); n.identity.groups != groups {
-		n.identity.groups = groups
-		return n.saveIdentity()
-	}
-	return nil
-}
-
-// hotTier shares --hot-size between the shards. A busy shard may use what the others do not.
-type hotTier struct {
-	limit  int64
-	shards []hotUse
-}
-
-type hotUse struct{ bytes, batches atomic.Int64 }
-
-// excess notes a shard's use, and reports whether the node is over a limit and the shard over its share of it.
-func (h *hotTier) excess(shard int, bytes, batches int64) bool {
-	h.shards[shard].bytes.Store(bytes)
-	h.shards[shard].batches.Store(batches)
-	var allBytes, allBatches int64
-	for i := range h.shards {
-		allBytes, allBatches = allBytes+h.shards[i].bytes.Load(), allBatches+h.shards[i].batches.Load()
-	}
-	count := int64(len(h.shards))
-	return allBytes > h.limit && bytes*count > h.limit || allBatches > maxHotBatches && batches*count > maxHotBatches
+// await waits for something that a lone node is sure to reach, and that one with peers may have to go without.
+func (n *Node) await(ctx context.Context, timeout time.Duration, reached func() bool) error {
+	giveUp := time.Now().Add(timeout)
+	return n.directory.Gossip.Changed().Until(ctx, func() bool { return reached() || len(n.peerIDs()) > 0 && time.Now().After(giveUp) })
 }

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
+	"slices"
 
 	"shadowlog/internal/codec"
 	"shadowlog/internal/vfs"
@@ -24,14 +26,18 @@ const (
 
 // identity ties a data directory to one node of one incarnation.
 type identity struct {
-	nodeID      int32
+	nodeID int32
+	// disk tells this data directory from any other that the node has had.
+	disk        shadowindex.ID
 	incarnation shadowindex.Incarnation
 	// claimed is set once the incarnation's record is known to be in the bucket.
 	claimed bool
 	// bucket is the URL at which the record was last seen.
 	bucket string
-	// groups counts the Raft groups that have served, so that a lost one is not taken for a new one.
-	groups uint32
+	// member is set once the controller has registered the node. Only a founder has an identity before that.
+	member bool
+	// peers holds the other nodes' RPC addresses.
+	peers map[int32]string
 }
 
 func (id identity) encode() []byte {
@@ -40,14 +46,18 @@ func (id identity) encode() []byte {
 		w.Bytes(id.incarnation.Encode())
 		w.Bool(id.claimed)
 		w.Text(id.bucket)
-		w.Uint(uint64(id.groups))
+		id.disk.Encode(w)
+		w.Bool(id.member)
+		codec.WriteList(w, slices.Sorted(maps.Keys(id.peers)), func(node int32, w *codec.Writer) { w.Int(int64(node)); w.Text(id.peers[node]) })
 	})
 }
 
 func decodeIdentity(raw []byte) (id identity, err error) {
 	var record []byte
 	err = identityFormat.Decode(raw, func(r *codec.Reader) {
-		id.nodeID, record, id.claimed, id.bucket, id.groups = r.Int32(), r.Bytes(), r.Bool(), r.Text(), r.Uint32()
+		id.nodeID, record, id.claimed, id.bucket = r.Int32(), r.Bytes(), r.Bool(), r.Text()
+		id.disk, id.member, id.peers = shadowindex.DecodeID(r), r.Bool(), map[int32]string{}
+		r.Each(func() { node := r.Int32(); id.peers[node] = r.Text() })
 	})
 	if err == nil {
 		id.incarnation, err = shadowindex.DecodeIncarnation(record)
@@ -77,6 +87,7 @@ func (n *Node) lockDataDir() (found bool, _ error) {
 		if groups, _ := n.disk.List(n.path(raftName)); len(groups) > 0 {
 			return false, fmt.Errorf("data directory %s is %w: it has logs and no identity file", n.config.DataDir, codec.ErrDamaged)
 		}
+		n.identity = identity{nodeID: n.config.NodeID, disk: shadowindex.NewID()}
 		return false, nil
 	}
 	if err == nil {

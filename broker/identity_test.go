@@ -10,7 +10,7 @@ import (
 
 var sampleIdentity = identity{
 	nodeID: 3, incarnation: shadowindex.Incarnation{Number: 1, Cluster: shadowindex.ID{1}, Claim: shadowindex.ID{2}, Time: 5},
-	claimed: true, bucket: "s3://bucket/prefix", groups: 3,
+	claimed: true, bucket: "s3://bucket/prefix", disk: shadowindex.ID{4}, member: true, peers: map[int32]string{1: "a:9093"},
 }
 
 func TestIdentityFormatIsUnchanged(t *testing.T) {

@@ -9,6 +9,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"shadowlog/broker/cluster"
+	"shadowlog/broker/directory"
+	"shadowlog/broker/host"
 	"shadowlog/broker/shard"
 	"shadowlog/remote"
 )
@@ -58,9 +61,8 @@ func (n *Node) registerMetrics() {
 		meter{n.registry, prometheus.Labels{"tier": tier}}.
 			counter("read_bytes_total", "Bytes of batches read from the log (hot), or the cache and the bucket (cold).", load(count))
 	}
-	for i, s := range n.directory.Shards {
-		meter{n.registry, prometheus.Labels{"shard": strconv.Itoa(i + 1)}}.shard(s)
-	}
+	n.registry.MustRegister(shardCollector{n.directory.Host})
+	node.cluster(&n.directory)
 	node.bucket("own", n.bucket.Metered)
 	if follower := n.directory.Follower; follower != nil {
 		node.bucket("origin", n.origin.Metered)
@@ -74,15 +76,67 @@ func (n *Node) registerMetrics() {
 	}
 }
 
-func (m meter) shard(s *shard.Shard) {
-	m.gauge("partitions", "Partitions in the shard.", func() float64 { return float64(s.Stats().Partitions) })
-	m.gauge("log_bytes", "Size of the shard's part of the hot tier.", func() float64 { return float64(s.Stats().LogBytes) })
-	m.counter("log_written_bytes_total", "Bytes appended to the log.", func() float64 { return float64(s.Stats().LogWritten) })
-	m.gauge("log_direct_io", "1 if the log bypasses the page cache.", func() float64 { return oneIf(s.Stats().Direct) })
-	m.gauge("log_disk_full", "1 while produce is refused for lack of disk.", func() float64 { return oneIf(s.Stats().Full) })
-	m.gauge("unarchived_bytes", "Bytes of batches that are not in the bucket yet.", func() float64 { return float64(s.Stats().UnarchivedBytes) })
-	m.gauge("archive_lag_seconds", "Age of the oldest batch that is not in the bucket yet.",
-		func() float64 { return secondsSince(s.Stats().OldestUnarchived) })
+type shardMetric struct {
+	desc  *prometheus.Desc
+	kind  prometheus.ValueType
+	value func(shard.Stats) float64
+}
+
+func perShard(kind prometheus.ValueType, name, help string, value func(shard.Stats) float64) shardMetric {
+	return shardMetric{prometheus.NewDesc("shadowlog_"+name, help, []string{"shard"}, nil), kind, value}
+}
+
+const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
+
+var shardMetrics = []shardMetric{
+	perShard(gauge, "partitions", "Partitions in the shard.", func(s shard.Stats) float64 { return float64(s.Partitions) }),
+	perShard(gauge, "shard_leader", "1 if this node leads the shard.", func(s shard.Stats) float64 { return oneIf(s.Leads) }),
+	perShard(gauge, "log_bytes", "Size of the shard's part of the hot tier.", func(s shard.Stats) float64 { return float64(s.LogBytes) }),
+	perShard(counter, "log_written_bytes_total", "Bytes appended to the log.", func(s shard.Stats) float64 { return float64(s.LogWritten) }),
+	perShard(gauge, "log_direct_io", "1 if the log bypasses the page cache.", func(s shard.Stats) float64 { return oneIf(s.Direct) }),
+	perShard(gauge, "log_disk_full", "1 while the disk is down to its reserve.", func(s shard.Stats) float64 { return oneIf(s.Full) }),
+	perShard(gauge, "unarchived_bytes", "Bytes of batches that are not in the bucket yet.", func(s shard.Stats) float64 { return float64(s.UnarchivedBytes) }),
+	perShard(gauge, "archive_lag_seconds", "Age of the oldest batch that is not in the bucket yet.",
+		func(s shard.Stats) float64 { return secondsSince(s.OldestUnarchived) }),
+}
+
+// shardCollector reports on whichever shards the node has at each scrape.
+type shardCollector struct{ host *host.Host }
+
+func (shardCollector) Describe(out chan<- *prometheus.Desc) {
+	for _, m := range shardMetrics {
+		out <- m.desc
+	}
+}
+
+func (c shardCollector) Collect(out chan<- prometheus.Metric) {
+	for id, s := range c.host.Shards() {
+		stats := s.Stats()
+		for _, m := range shardMetrics {
+			out <- prometheus.MustNewConstMetric(m.desc, m.kind, m.value(stats), strconv.Itoa(int(id)))
+		}
+	}
+}
+
+func (m meter) cluster(d *directory.Directory) {
+	shards := func(counts func(directory.Route) bool) func() float64 {
+		return func() (n float64) {
+			nodes := d.Map()
+			for id := range nodes.Shards {
+				n += oneIf(counts(nodes.ShardRoute(id)))
+			}
+			return n
+		}
+	}
+	m.gauge("nodes_down", "Members that this node does not hear from.", func() float64 { nodes := d.Map(); return float64(len(nodes.Nodes) - len(nodes.Up)) })
+	m.gauge("shards_without_leader", "Shards with no leader that this node knows of.", shards(func(r directory.Route) bool { return r.Leader == cluster.NoLeader }))
+	m.gauge("shards_under_replicated", "Shards with a replica that is not in sync.", shards(func(r directory.Route) bool { return len(r.InSync) < len(r.Replicas) }))
+	m.gauge("partitions_moving", "Partitions that are being handed over.", func() (n float64) {
+		for _, p := range d.Controller.View().Placements() {
+			n += oneIf(p.Moving())
+		}
+		return n
+	})
 }
 
 func (m meter) bucket(name string, store *remote.Metered) {

@@ -9,23 +9,22 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/sync/errgroup"
 
 	"shadowlog/archiver"
 	"shadowlog/broker/admin"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/kafka"
+	"shadowlog/broker/rpc"
 	"shadowlog/internal/codec"
 	"shadowlog/internal/vfs"
 	"shadowlog/remote"
+	"shadowlog/shadowindex"
 	"shadowlog/tiering"
 )
 
@@ -40,8 +39,14 @@ type Node struct {
 	registry       *prometheus.Registry
 	directory      directory.Directory
 	reader         *tiering.Reader
+	network        *rpc.Network
+	admin          *admin.Server
 	kafka          *kafka.Server
 	info           Info
+
+	// joining is set for a new node of a cluster that exists. peers holds the other nodes' RPC addresses.
+	joining bool
+	peers   atomic.Pointer[map[int32]string]
 
 	// started is set from the end of Start to the beginning of Stop.
 	started atomic.Bool
@@ -53,8 +58,8 @@ type Node struct {
 // Info says where a node can be found.
 type Info struct {
 	Cluster string
-	// Kafka is the advertised address. Origin is empty unless the node is a read replica.
-	Kafka, HTTP, Bucket, Origin string
+	// Kafka and RPC are the advertised addresses. Origin is empty unless the node is a read replica.
+	Kafka, HTTP, RPC, Bucket, Origin string
 }
 
 // Start runs a node. Its errors are one line that says what to do.
@@ -100,18 +105,25 @@ func (n *Node) start(ctx context.Context) error {
 		}
 		n.runUntilClose(n.directory.Follower.Run)
 	}
-	reached, err := n.joinBucket(ctx, hasIdentity)
+	reached, err := n.findCluster(ctx, hasIdentity)
 	if err != nil {
 		return err
 	}
 	if err := n.openReader(); err != nil {
 		return err
 	}
-	if err := n.openGroups(ctx, reached); err != nil {
+	if err := n.openGroups(ctx); err != nil {
 		return err
 	}
 	n.registerMetrics()
-	return n.serveKafka(listener)
+	n.admin.Attach(&n.directory)
+	if err := n.awaitShards(ctx, reached); err != nil {
+		return err
+	}
+	n.serveKafka(listener)
+	n.directory.Host.SetReady()
+	// A rolling restart that waits for /ready then never has two nodes behind at once.
+	return n.await(ctx, catchUpTimeout, n.directory.Host.InSync)
 }
 
 func (n *Node) openBuckets(ctx context.Context) error {
@@ -136,7 +148,7 @@ func (n *Node) openBuckets(ctx context.Context) error {
 	return err
 }
 
-// listen binds both ports, and starts answering /ready. It returns the Kafka listener.
+// listen binds every port, and starts answering /ready and other nodes. It returns the Kafka listener.
 func (n *Node) listen(ctx context.Context) (net.Listener, error) {
 	bind := func(flag, address string) (net.Listener, error) {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
@@ -156,8 +168,26 @@ func (n *Node) listen(ctx context.Context) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	n.info.HTTP = http.Addr().String()
-	n.onClose(admin.Serve(http, n.registry, n.Ready, n.config.Logger).Close)
+	nodes, err := bind("rpc-listen", n.config.RPCListen)
+	if err != nil {
+		return nil, err
+	}
+	if n.info.Kafka, err = advertised("advertise", n.config.Advertise, n.config.Listen, clients); err != nil {
+		return nil, err
+	}
+	if n.info.RPC, err = advertised("rpc-advertise", n.config.RPCAdvertise, n.config.RPCListen, nodes); err != nil {
+		return nil, err
+	}
+	n.info.HTTP, n.admin = http.Addr().String(), admin.Serve(http, n.registry, n.Ready, n.config.Logger)
+	n.onClose(n.admin.Close)
+	n.network = rpc.Serve(nodes, rpc.Options{
+		Self: rpc.Hello{Levels: n.config.Levels, Node: n.config.NodeID, Disk: n.identity.disk, Run: shadowindex.NewID(), Address: n.info.RPC},
+		Dial: n.config.Dial, Logger: n.config.Logger,
+	})
+	n.onClose(func() error { n.network.Close(); return nil })
+	if n.config.Listening != nil {
+		n.config.Listening(nodes.Addr())
+	}
 	return clients, nil
 }
 
@@ -177,27 +207,16 @@ func (n *Node) openReader() error {
 	return err
 }
 
-func (n *Node) serveKafka(listener net.Listener) error {
-	host, port, err := splitAddress(cmp.Or(n.config.Advertise, n.config.Listen))
-	if port == 0 && err == nil {
-		_, port, err = splitAddress(listener.Addr().String())
-	}
-	if isWildcard(host) && err == nil {
-		host, err = os.Hostname() // as Kafka does
-	}
-	if err != nil {
-		return fmt.Errorf("cannot tell which address to give clients (%w): set --advertise", err)
-	}
+func (n *Node) serveKafka(listener net.Listener) {
 	cluster := n.identity.incarnation.Cluster
-	n.info.Cluster, n.info.Kafka = cluster.String(), net.JoinHostPort(host, strconv.Itoa(int(port)))
+	n.info.Cluster = cluster.String()
 	n.kafka = kafka.Serve(listener, kafka.Options{
-		Directory: &n.directory, Reader: n.reader, Cluster: cluster, NodeID: n.config.NodeID, Host: host, Port: port,
+		Directory: &n.directory, Reader: n.reader, Cluster: cluster, NodeID: n.config.NodeID,
 		// On a read replica, a topic made for an early consumer would hide the origin's when it arrives.
 		AutoCreate: n.config.AutoCreateTopics && n.directory.Follower == nil, DefaultPartitions: n.config.DefaultPartitions,
-		ProduceMemory: produceMemory * shares(len(n.directory.Shards)), Logger: n.config.Logger, Registry: n.registry,
+		ProduceMemory: produceMemory * shares(n.config.Shards), Logger: n.config.Logger, Registry: n.registry,
 	})
 	n.onClose(func() error { n.kafka.Close(); return nil })
-	return nil
 }
 
 func (n *Node) onClose(undo func() error) { n.closers = append(n.closers, undo) }
@@ -222,37 +241,30 @@ func (n *Node) Info() Info { return n.info }
 
 // Ready reports whether clients can be served.
 func (n *Node) Ready() bool {
-	return n.started.Load() && n.failed.Err() == nil && n.directory.Serving()
+	return n.started.Load() && n.failed.Err() == nil && (n.directory.Controller.InTouch() || n.directory.Host.HasLeaders())
 }
 
 // Failed is closed when the node cannot go on. The caller must then call Stop, which says why.
 func (n *Node) Failed() <-chan struct{} { return n.failed.Done() }
 
-// Stop answers the requests under way, archives what it can until ctx ends, and releases everything.
+// Stop hands over leadership, answers the requests under way, archives what it can until ctx ends, and releases everything.
 // Records that it could not archive are safe in the log, so that is a warning and not an error.
 func (n *Node) Stop(ctx context.Context) error {
 	if !n.started.Swap(false) {
 		return nil
 	}
-	n.kafka.Close()
 	ctx, cancel := n.untilFailure(ctx)
 	defer cancel()
-	if n.failed.Err() == nil {
-		if err := n.flush(ctx); err != nil && n.failed.Err() == nil {
+	if ctx.Err() == nil {
+		n.directory.Host.Retire(ctx)
+	}
+	if n.kafka.Close(); n.failed.Err() == nil {
+		if err := n.directory.Host.Flush(ctx); err != nil && n.failed.Err() == nil {
 			n.config.Logger.Warn("stopped before everything was archived; the rest is on local disk, and goes at the next start", "error", err)
 		}
 	}
 	closeErr := n.close()
 	return n.advise(cmp.Or(context.Cause(n.failed), closeErr))
-}
-
-func (n *Node) flush(ctx context.Context) error {
-	var flushes errgroup.Group
-	for _, s := range n.directory.Shards {
-		flushes.Go(func() error { return s.Flush(ctx) })
-	}
-	c := n.directory.Controller
-	return cmp.Or(c.AwaitPublished(ctx, c.Contents().Version), flushes.Wait())
 }
 
 // advise adds what to do about the failures that can come from anywhere.
@@ -261,10 +273,14 @@ func (n *Node) advise(err error) error {
 		return err
 	}
 	switch {
+	case errors.Is(err, ErrDecommissioned):
+		return fmt.Errorf("%w: to add it again, start it with an empty --data-dir", err)
 	case errors.Is(err, archiver.ErrFenced):
 		return fmt.Errorf("%w: send clients to the restored node, and use --follow with a new --data-dir to read from here", err)
 	case errors.Is(err, archiver.ErrDiverged):
 		return fmt.Errorf("%w: check --bucket, or use --restore with a new --data-dir to go on from the bucket's history", err)
+	case errors.Is(err, codec.ErrDamaged) && len(n.config.Seeds) > 1 && !errors.Is(err, tiering.ErrNoHistory):
+		return fmt.Errorf("%w: start the node with an empty --data-dir, and the others rebuild it", err)
 	case errors.Is(err, codec.ErrDamaged) || errors.Is(err, archiver.ErrUnreadable):
 		return fmt.Errorf("%w: use --restore --bucket %s with a new --data-dir, which loses only what was not archived", err, n.info.Bucket)
 	case vfs.IsFull(err):

@@ -2,6 +2,7 @@ package shadowindex
 
 import (
 	"encoding/base64"
+	"fmt"
 
 	"github.com/google/uuid"
 
@@ -23,6 +24,18 @@ func NewID() ID {
 }
 
 func (id ID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
+
+// MarshalText implements encoding.TextMarshaler.
+func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (id *ID) UnmarshalText(text []byte) error {
+	raw, err := base64.RawURLEncoding.AppendDecode(nil, text)
+	if copy(id[:], raw); err != nil || len(raw) != len(id) {
+		return fmt.Errorf("%.40q is not an ID", text)
+	}
+	return nil
+}
 
 // Encode writes 16 bytes.
 func (id ID) Encode(w *codec.Writer) { w.Raw(id[:]) }
@@ -64,6 +77,9 @@ func (inc Incarnation) Start(chain ChainID) Head {
 
 // FirstEpoch is above every leader epoch that earlier incarnations could have used, archived or not.
 func (inc Incarnation) FirstEpoch() int32 { return int32(inc.Number-1) << epochBits }
+
+// FirstTerm is the Raft term that groups are founded in. Leader epochs rise with it, so they pass FirstEpoch too.
+func (inc Incarnation) FirstTerm() uint64 { return uint64(inc.FirstEpoch()) + 1 }
 
 // FirstProducerID is above every producer ID that earlier incarnations could have handed out.
 func (inc Incarnation) FirstProducerID() int64 { return int64(inc.Number-1) << producerIDBits }

@@ -7,6 +7,7 @@
 package shadowindex
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -27,6 +28,12 @@ func (c ChainID) String() string {
 	return fmt.Sprintf("shard-%d", uint32(c))
 }
 
+// ParseChainID reverses String.
+func ParseChainID(name string) (ChainID, bool) {
+	n, _ := strconv.ParseUint(strings.TrimPrefix(name, "shard-"), 10, 32)
+	return ChainID(n), ChainID(n).String() == name
+}
+
 // Encode writes the ID.
 func (c ChainID) Encode(w *codec.Writer) { w.Uint(uint64(c)) }
 
@@ -43,6 +50,11 @@ const (
 // IncarnationKey is the key of an incarnation's record.
 func IncarnationKey(incarnation uint32) string {
 	return IncarnationPrefix + numbered(uint64(incarnation))
+}
+
+// JoinKey is the object with which a new node proves that it writes to the cluster's bucket.
+func JoinKey(incarnation uint32, disk ID) string {
+	return fmt.Sprintf("%04d/joins/%x", incarnation, disk[:])
 }
 
 // ManifestPrefix starts the keys of a chain's manifests.
@@ -81,6 +93,11 @@ type SegmentID struct {
 	Shard       ChainID
 	Attempt     uint64
 	Part        uint32
+}
+
+// Compare orders segments by their fields.
+func (s SegmentID) Compare(o SegmentID) int {
+	return cmp.Or(cmp.Compare(s.Incarnation, o.Incarnation), cmp.Compare(s.Shard, o.Shard), cmp.Compare(s.Attempt, o.Attempt), cmp.Compare(s.Part, o.Part))
 }
 
 // Key is the segment's key.

@@ -60,6 +60,8 @@ type Extent struct {
 	Segment             SegmentID
 	SegmentSize         int64
 	TablePos, TableSize int64
+	// Alone means that the segment holds no other extent, so it goes wherever the partition goes.
+	Alone bool
 }
 
 // Encode writes the ID.
@@ -94,10 +96,11 @@ func (e Extent) encodePlace(w *codec.Writer) {
 	e.encodeTail(w)
 	w.Int(e.TablePos)
 	w.Int(e.TableSize)
+	w.Bool(e.Alone)
 }
 
 func decodePlace(r *codec.Reader, segment SegmentID, size int64) Extent {
-	e := Extent{decodeBlockTail(r, r.Int(), r.Int()), segment, size, r.Int(), r.Int()}
+	e := Extent{decodeBlockTail(r, r.Int(), r.Int()), segment, size, r.Int(), r.Int(), r.Bool()}
 	r.Require(e.Pos+e.Size <= size && e.TablePos >= 0 && e.TableSize >= 0 && e.TableSize <= size-e.TablePos)
 	r.Require(e.TableSize <= batch.MaxSize && (e.TableSize > 0 || e.Size <= batch.MaxSize))
 	return e
@@ -160,7 +163,7 @@ func FinishSegment(id SegmentID, buf []byte, runs []Run) ([]byte, []Extent, erro
 		if err != nil {
 			return nil, nil, fmt.Errorf("partition %s: %w", run.Partition, err)
 		}
-		e := Extent{Block: blocks[0], Segment: id}
+		e := Extent{Block: blocks[0], Segment: id, Alone: len(runs) == 1}
 		if len(blocks) > 1 {
 			for _, b := range blocks[1:] {
 				e.End, e.Size, e.MaxTime = b.End, e.Size+b.Size, max(e.MaxTime, b.MaxTime)

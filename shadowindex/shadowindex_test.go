@@ -50,8 +50,8 @@ func firstDelta(extents []Extent) Delta {
 }
 
 func sampleContents() Contents {
-	topic := &Topic{ID{1}, "events", map[string]string{"max.message.bytes": "9"}, []Placement{{1, 0}, {2, 0}}, 5}
-	return Contents{Version: 3, Shards: 2, Topics: map[ID]*Topic{topic.ID: topic}}
+	topic := &Topic{ID{1}, "events", map[string]string{"max.message.bytes": "9"}, []Placement{{1, 0, -2, 2, 0}, {2, 1, 14, 0, 1}}, 5}
+	return Contents{Version: 3, LastShard: 3, Shards: map[ChainID]ShardSpec{1: {}, 2: {3, true}}, Topics: map[ID]*Topic{topic.ID: topic}}
 }
 
 func TestSegmentDescribesItself(t *testing.T) {

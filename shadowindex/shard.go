@@ -14,25 +14,32 @@ var shardFormat = codec.Format{Name: "shard checkpoint", Magic: "SLSC", Version:
 type Delta struct {
 	// CatalogVersion is the catalog that the shard's partitions come from. It is published first.
 	CatalogVersion uint64
-	// Dropped partitions go before Changes are made.
-	Dropped []PartitionID
+	// Dropped and Moved partitions go before Changes are made. The segments of those that moved are another shard's.
+	Dropped, Moved []PartitionID
 	// Changes are sorted by partition.
 	Changes []Change
 	// Garbage lists segments that nothing refers to, and that may or may not exist.
 	Garbage []SegmentID
+	// Split lists segments that another shard may refer to as well.
+	Split []SegmentID
 }
 
 // Encode writes the delta.
 func (d Delta) Encode(w *codec.Writer) {
 	w.Uint(d.CatalogVersion)
 	codec.WriteList(w, d.Dropped, PartitionID.Encode)
+	codec.WriteList(w, d.Moved, PartitionID.Encode)
 	codec.WriteList(w, d.Changes, Change.Encode)
 	codec.WriteList(w, d.Garbage, SegmentID.Encode)
+	codec.WriteList(w, d.Split, SegmentID.Encode)
 }
 
 // DecodeDelta reverses Encode.
 func DecodeDelta(r *codec.Reader) Delta {
-	d := Delta{r.Uint(), codec.ReadList(r, DecodePartitionID), codec.ReadList(r, DecodeChange), codec.ReadList(r, DecodeSegmentID)}
+	d := Delta{
+		r.Uint(), codec.ReadList(r, DecodePartitionID), codec.ReadList(r, DecodePartitionID), codec.ReadList(r, DecodeChange),
+		codec.ReadList(r, DecodeSegmentID), codec.ReadList(r, DecodeSegmentID),
+	}
 	for i := 1; i < len(d.Changes); i++ {
 		r.Require(d.Changes[i-1].ID.Compare(d.Changes[i].ID) < 0)
 	}
@@ -51,13 +58,17 @@ type Shard struct {
 	Partitions     map[PartitionID]*Partition
 	// Garbage lists the segments that are safe to delete.
 	Garbage []SegmentID
+	// Split holds the segments that a hand-over has left in two shards. Neither can tell alone that one is garbage.
+	Split map[SegmentID]bool
 	// extents counts the extents in each segment, so that a segment is known to be garbage when its last one goes.
 	extents map[SegmentID]int
 }
 
 // NewShard returns the state before a chain's first manifest.
 func NewShard(chain ChainID) *Shard {
-	return &Shard{head: Head{Chain: chain}, Partitions: map[PartitionID]*Partition{}, extents: map[SegmentID]int{}}
+	return &Shard{
+		head: Head{Chain: chain}, Partitions: map[PartitionID]*Partition{}, Split: map[SegmentID]bool{}, extents: map[SegmentID]int{},
+	}
 }
 
 // Head implements State.
@@ -65,7 +76,7 @@ func (s *Shard) Head() Head { return s.head }
 
 // Clone returns a state that can be changed without changing s.
 func (s *Shard) Clone() *Shard {
-	c := &Shard{s.head, s.CatalogVersion, maps.Clone(s.Partitions), slices.Clip(s.Garbage), maps.Clone(s.extents)}
+	c := &Shard{s.head, s.CatalogVersion, maps.Clone(s.Partitions), slices.Clip(s.Garbage), maps.Clone(s.Split), maps.Clone(s.extents)}
 	for id, p := range c.Partitions {
 		c.Partitions[id] = p.Clone()
 	}
@@ -96,14 +107,14 @@ func (s *Shard) decode(manifest []byte) (head Head, d Delta, err error) {
 
 func (s *Shard) check(d Delta) error {
 	dropped := make(map[PartitionID]bool, len(d.Dropped))
-	for _, id := range d.Dropped {
+	for _, id := range slices.Concat(d.Dropped, d.Moved) {
 		dropped[id] = true
 	}
 	for _, c := range d.Changes {
 		end := c.Start
 		if p := s.Partitions[c.ID]; p != nil && !dropped[c.ID] {
-			if end = p.End; c.Start < p.Start {
-				return fmt.Errorf("%w: the start of partition %s goes back", ErrStale, c.ID)
+			if end = p.End; c.Start < p.Start || c.Generation != p.Generation {
+				return fmt.Errorf("%w: partition %s starts earlier, or is of another generation", ErrStale, c.ID)
 			}
 		}
 		if err := c.checkFrom(end); err != nil {
@@ -115,8 +126,14 @@ func (s *Shard) check(d Delta) error {
 
 func (s *Shard) apply(head Head, d Delta) {
 	s.head, s.CatalogVersion = head, d.CatalogVersion
+	for _, segment := range d.Split {
+		s.Split[segment] = true
+	}
+	for _, id := range d.Moved {
+		s.remove(id, true)
+	}
 	for _, id := range d.Dropped {
-		s.drop(id)
+		s.remove(id, false)
 	}
 	for _, c := range d.Changes {
 		if s.Partitions[c.ID] == nil {
@@ -130,15 +147,20 @@ func (s *Shard) apply(head Head, d Delta) {
 	s.Garbage = append(s.Garbage, d.Garbage...)
 }
 
-func (s *Shard) drop(id PartitionID) {
+func (s *Shard) remove(id PartitionID, moved bool) {
 	p := s.Partitions[id]
 	if p == nil {
 		return
 	}
 	delete(s.Partitions, id)
 	for _, e := range p.Extents {
-		if s.extents[e.Segment]--; s.extents[e.Segment] == 0 {
-			delete(s.extents, e.Segment)
+		if moved && !e.Alone {
+			s.Split[e.Segment] = true
+		}
+		if s.extents[e.Segment]--; s.extents[e.Segment] > 0 {
+			continue
+		}
+		if delete(s.extents, e.Segment); !moved && !s.Split[e.Segment] {
 			s.Garbage = append(s.Garbage, e.Segment)
 		}
 	}
@@ -146,7 +168,7 @@ func (s *Shard) drop(id PartitionID) {
 
 // Checkpoint implements State.
 func (s *Shard) Checkpoint() []byte {
-	d := Delta{CatalogVersion: s.CatalogVersion, Garbage: s.Garbage}
+	d := Delta{CatalogVersion: s.CatalogVersion, Garbage: s.Garbage, Split: slices.SortedFunc(maps.Keys(s.Split), SegmentID.Compare)}
 	for _, id := range slices.SortedFunc(maps.Keys(s.Partitions), PartitionID.Compare) {
 		d.Changes = append(d.Changes, s.Partitions[id].AsChange(id))
 	}

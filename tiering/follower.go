@@ -1,10 +1,12 @@
 package tiering
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -147,17 +149,31 @@ func (f *Follower) loadNewest(ctx context.Context, m *mirror, updateErr error) e
 
 // update brings each chain up to date on its own, so that one damaged chain does not hold back the others.
 func (f *Follower) update(ctx context.Context, m *mirror, list bool) error {
-	version := m.catalog.Version
-	catalogErr := follow(ctx, f, m, catalogChain, m.catalog, list, func(c *shadowindex.Catalog) { m.catalog = c })
-	if m.catalog.Version != version {
-		f.Bells.RingAll()
-	}
+	catalogErr := f.updateCatalog(ctx, m, list)
 	var updates errgroup.Group
 	updates.SetLimit(maxParallelGets)
-	for id := shadowindex.ChainID(1); id <= m.catalog.Shards; id++ {
+	for id := range m.catalog.Shards {
 		updates.Go(func() error { return f.updateShard(ctx, m, id, list) })
 	}
-	return errors.Join(catalogErr, updates.Wait())
+	shardErr := updates.Wait()
+	for _, shard := range m.shards {
+		if shard.CatalogVersion > m.catalog.Version && catalogErr == nil {
+			return errors.Join(shardErr, f.updateCatalog(ctx, m, false))
+		}
+	}
+	return errors.Join(catalogErr, shardErr)
+}
+
+func (f *Follower) updateCatalog(ctx context.Context, m *mirror, list bool) error {
+	version := m.catalog.Version
+	err := follow(ctx, f, m, catalogChain, m.catalog, list, func(c *shadowindex.Catalog) { m.catalog = c })
+	if m.catalog.Version != version {
+		f.locked(func() {
+			maps.DeleteFunc(m.shards, func(id shadowindex.ChainID, _ *shadowindex.Shard) bool { _, ok := m.catalog.Shards[id]; return !ok })
+		})
+		f.Bells.RingAll()
+	}
+	return err
 }
 
 func (f *Follower) updateShard(ctx context.Context, m *mirror, id shadowindex.ChainID, list bool) (err error) {
@@ -218,17 +234,35 @@ func (f *Follower) LastSucceeded() time.Time {
 	return f.lastSucceeded
 }
 
-// Partition returns a partition of the catalog. It reports false until the partition's shard is loaded.
-func (f *Follower) Partition(shard shadowindex.ChainID, id shadowindex.PartitionID) (Partition, bool) {
+// Partition returns a partition of the catalog. It reports false until the chain that holds it has caught up.
+func (f *Follower) Partition(id shadowindex.PartitionID) (Partition, bool) {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	if f.mirror == nil || f.mirror.shards[shard] == nil {
+	if f.mirror == nil {
 		return Partition{}, false
 	}
-	view := Partition{ID: id, Store: f.store}
-	if p := f.mirror.shards[shard].Partitions[id]; p != nil {
-		view.Start, view.End, view.Epochs, view.Extents = p.Start, p.End, p.Epochs, p.Extents
-		view.Epoch = max(0, p.Epochs.Last())
+	p := f.mirror.find(id)
+	if p == nil {
+		return Partition{}, false
 	}
-	return view, true
+	return Partition{ID: id, Store: f.store, Start: p.Start, End: p.End, Epoch: max(0, p.Epochs.Last()), Epochs: p.Epochs, Extents: p.Extents}, true
+}
+
+// find never returns less than it has before, in whatever order the chains of a hand-over arrive.
+func (m *mirror) find(id shadowindex.PartitionID) *shadowindex.Partition {
+	place, _ := m.catalog.Placement(id)
+	in := func(chain shadowindex.ChainID, generation uint32) *shadowindex.Partition {
+		if shard := m.shards[chain]; shard != nil && shard.Partitions[id] != nil && shard.Partitions[id].Generation == generation {
+			return shard.Partitions[id]
+		}
+		return nil
+	}
+	if p := cmp.Or(in(place.Shard, place.Generation), in(place.From, place.Generation-1)); p != nil {
+		return p
+	}
+	// A shard that is ahead of the catalog may have handed the partition on. Otherwise it has no records yet.
+	if shard := m.shards[place.Shard]; shard != nil && place.Generation == 0 && shard.CatalogVersion <= m.catalog.Version {
+		return &shadowindex.Partition{}
+	}
+	return nil
 }

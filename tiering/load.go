@@ -13,8 +13,12 @@ import (
 	"shadowlog/shadowindex"
 )
 
-// ErrNoCluster means that a bucket holds no incarnation record.
-var ErrNoCluster = errors.New("the bucket holds no cluster")
+var (
+	// ErrNoCluster means that a bucket holds no incarnation record.
+	ErrNoCluster = errors.New("the bucket holds no cluster")
+	// ErrNoHistory means that a new group cannot get the state that it is to start from. The fault is the bucket's.
+	ErrNoHistory = errors.New("cannot load the archived state")
+)
 
 const (
 	// ToEnd loads a chain as far as it goes.
@@ -103,6 +107,11 @@ func (s Source) FirstCatalog(ctx context.Context) (*shadowindex.Catalog, error) 
 // FirstShard loads the state that a shard starts the incarnation with. If it adopted nothing, no request is made.
 func (s Source) FirstShard(ctx context.Context, id shadowindex.ChainID) (*shadowindex.Shard, error) {
 	return shardChain(id).inherited(ctx, s)
+}
+
+// LastShard loads all that a shard has published, for when its replicas are lost.
+func (s Source) LastShard(ctx context.Context, id shadowindex.ChainID) (*shadowindex.Shard, error) {
+	return shardChain(id).loadWhole(ctx, s)
 }
 
 func (c chain[S]) load(ctx context.Context, from Source, upTo uint64) (S, error) {

@@ -11,7 +11,7 @@ import (
 // RestorePlan is what a restore would adopt if the old cluster wrote nothing more.
 type RestorePlan struct {
 	Catalog *shadowindex.Catalog
-	Shards  []shadowindex.Head // of shard 1 and up
+	Shards  []shadowindex.Head // in the order of their IDs
 }
 
 // PlanRestore loads and checks every chain. It changes nothing, so a bucket that cannot be restored is refused
@@ -20,12 +20,12 @@ func (s Source) PlanRestore(ctx context.Context) (plan RestorePlan, err error) {
 	if plan.Catalog, err = catalogChain.loadWhole(ctx, s); err != nil {
 		return plan, err
 	}
-	plan.Shards = make([]shadowindex.Head, plan.Catalog.Shards)
+	plan.Shards = make([]shadowindex.Head, len(plan.Catalog.Shards))
 	loads, ctx := errgroup.WithContext(ctx)
 	loads.SetLimit(maxParallelGets)
-	for i := range plan.Shards {
+	for i, id := range plan.Catalog.ShardIDs() {
 		loads.Go(func() error {
-			shard, err := shardChain(shadowindex.ChainID(i+1)).loadWhole(ctx, s)
+			shard, err := shardChain(id).loadWhole(ctx, s)
 			if err == nil {
 				plan.Shards[i] = shard.Head()
 			}

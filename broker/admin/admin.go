@@ -8,10 +8,13 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"shadowlog/broker/directory"
 )
 
 const (
@@ -21,10 +24,12 @@ const (
 	maxScrapes     = 8
 )
 
-// Server serves /ready and /metrics.
+// Server serves /ready, /metrics and the admin API.
 type Server struct {
 	http    *http.Server
 	running sync.WaitGroup
+	// directory is nil until the node is in its cluster.
+	directory atomic.Pointer[directory.Directory]
 }
 
 // Serve starts serving on a listener, which Close closes.
@@ -39,9 +44,11 @@ func Serve(listener net.Listener, metrics prometheus.Gatherer, ready func() bool
 		_, _ = io.WriteString(w, "ready\n")
 	})
 	s := &Server{http: &http.Server{
-		Handler: routes, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: idleTimeout,
+		// A page in a browser must not be able to drain a node on the same machine.
+		Handler: http.NewCrossOriginProtection().Handler(routes), ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: idleTimeout,
 		MaxHeaderBytes: maxHeaderBytes, ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 	}}
+	s.routeNodes(routes)
 	s.running.Go(func() {
 		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			logger.Error("the HTTP listener has stopped", "error", err)
@@ -49,6 +56,9 @@ func Serve(listener net.Listener, metrics prometheus.Gatherer, ready func() bool
 	})
 	return s
 }
+
+// Attach turns the admin API on.
+func (s *Server) Attach(d *directory.Directory) { s.directory.Store(d) }
 
 // Close stops the server and closes its connections.
 func (s *Server) Close() error {

@@ -31,6 +31,7 @@ const BucketURL = "s3://test-bucket"
 func Config() broker.Config {
 	c := broker.DefaultConfig()
 	c.FS, c.DataDir, c.Listen, c.HTTPListen = memfs.New(), "/data", "127.0.0.1:0", "127.0.0.1:0"
+	c.RPCListen = "127.0.0.1:0"
 	c.Shards, c.HotSize, c.CacheSize, c.DiskReserve = 2, 1<<20, 4<<20, 0
 	c.ArchiveInterval, c.FollowInterval, c.CheckpointEvery = 10*time.Millisecond, 5*time.Millisecond, 4
 	return c
@@ -104,12 +105,16 @@ func Start(t testing.TB, c broker.Config) *Node {
 	if err != nil {
 		t.Fatalf("%v\n%s", err, n.Log())
 	}
-	t.Cleanup(func() {
-		if _ = n.Abandon(); t.Failed() {
-			t.Logf("node log:\n%s", n.Log())
+	n.stopWithTest()
+	return n
+}
+
+func (n *Node) stopWithTest() {
+	n.t.Cleanup(func() {
+		if _ = n.Abandon(); n.t.Failed() {
+			n.t.Logf("log of the node at %s:\n%s", n.Info().RPC, n.Log())
 		}
 	})
-	return n
 }
 
 // Abandon stops the node without waiting for the bucket, and returns why it failed, if it did.

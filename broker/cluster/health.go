@@ -10,6 +10,8 @@ import (
 type Status struct {
 	// Sequence orders the statuses of one process.
 	Sequence uint64
+	// Version is the state that the node had seen before it looked at its replicas.
+	Version uint64
 	// Ready is set once the node serves clients, and Stopping when it is about to exit.
 	Ready, Stopping bool
 	// Full means that its disk is down to its reserve.
@@ -33,6 +35,8 @@ type Lead struct {
 	Term uint64
 	// Version is the state that the shard's partitions match.
 	Version uint64
+	// Empty means that it holds no partition, and has published that.
+	Empty bool
 	// InSync lists the voters that keep up, the leader included.
 	InSync []int32
 	// Rate is the bytes produced and fetched each second, averaged over about ten.

@@ -57,6 +57,8 @@ type Group struct {
 	Settled []int32
 	// Leaving are other nodes that may still be members. They keep their replicas until the group settles.
 	Leaving []int32
+	// Since is the version of the state in which the set of Replicas last changed.
+	Since uint64
 	// Pinned replicas were chosen by a user, and balancing leaves them alone.
 	Pinned bool
 
@@ -94,6 +96,15 @@ type Layout struct {
 
 // NodeIDs lists the nodes in order.
 func (l Layout) NodeIDs() []int32 { return slices.Sorted(maps.Keys(l.Nodes)) }
+
+// Addresses gives each node's RPC address.
+func (l Layout) Addresses() map[int32]string {
+	addresses := make(map[int32]string, len(l.Nodes))
+	for id, n := range l.Nodes {
+		addresses[id] = n.RPC
+	}
+	return addresses
+}
 
 // Staying lists, in order, the nodes that are not leaving.
 func (l Layout) Staying() []int32 {

@@ -1,24 +1,25 @@
-// Package controller is the Raft group that holds a cluster's topics, their placement and its producer IDs.
+// Package controller is the Raft group that holds a cluster's nodes, topics, placement and producer IDs.
 //
-// Each entry makes a new, immutable View, so produce and fetch take no lock here. While it leads, the controller
-// publishes the catalog and watches for a fence, on goroutines that its Raft group owns.
+// Every node has a replica, with or without a vote. Each change makes a new, immutable view, so produce and fetch
+// take no lock here. Any node takes any request, and passes it to the leader.
+//
+// The leader decides one change at a time, publishes the catalog, watches for a fence, and repairs and balances
+// the layout. It does so on goroutines that its Raft group owns.
 package controller
 
 import (
 	"context"
-	"fmt"
+	"log/slog"
 	"math"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"shadowlog/archiver"
+	"shadowlog/broker/cluster"
 	"shadowlog/broker/raftgroup"
-	"shadowlog/internal/codec"
+	"shadowlog/broker/rpc"
 	"shadowlog/internal/wake"
-	"shadowlog/shadowindex"
 	"shadowlog/tiering"
 )
 
@@ -27,218 +28,160 @@ const (
 	logFilesKept    = 4
 )
 
-// Options configure a Controller.
-type Options struct {
-	Group    raftgroup.Options
-	Source   tiering.Source
-	Archiver *archiver.Archiver
-	// Shards is the least number of shards that the cluster should have.
-	Shards int
-	// FenceInterval is how often the bucket is checked for a takeover.
-	FenceInterval time.Duration
+// Observer is what this node has heard from the others.
+type Observer interface {
+	Health() *cluster.Health
+	Changed() *wake.Signal
 }
 
-// Controller is this node's replica of the controller.
-type Controller struct {
-	opts    Options
-	machine machine
-	group   *raftgroup.Group[result]
-	serving atomic.Bool
+// Options configure a Controller.
+type Options struct {
+	// Self is this node as it registers. Founders is how many nodes a cluster that it founds waits for.
+	Self     cluster.Node
+	Founders int32
+	Network  *rpc.Network
+	Observer Observer
+	Source   tiering.Source
+	Archiver *archiver.Archiver
+	// FenceInterval is how often the bucket is checked for a takeover, and BalanceInterval the load, unless it is 0.
+	FenceInterval, BalanceInterval time.Duration
+	// ReplaceAfter is how long a node may be down before its replicas are rebuilt elsewhere.
+	ReplaceAfter time.Duration
+	// Announce is told when this node starts or stops leading. It must not block.
+	Announce func()
+	Logger   *slog.Logger
+}
 
-	// This node's block of producer IDs.
-	mu            sync.Mutex
+// Controller is this node's way to the controller. It outlasts its replicas.
+type Controller struct {
+	opts  Options
+	shown shown
+	// leader is set while this node leads and its state is current.
+	leader atomic.Pointer[Replica]
+	local  atomic.Pointer[Replica]
+
+	// This node's block of producer IDs. The channel is a lock that a context can give up on.
+	allocating    chan struct{}
 	nextID, endID int64
 }
 
-type machine struct {
-	view    atomic.Pointer[View]
-	changed wake.Signal
+// New returns a controller with an empty view and no replica.
+func New(opts Options) *Controller {
+	c := &Controller{opts: opts, allocating: make(chan struct{}, 1)}
+	c.shown.state.Store(emptyState())
+	opts.Network.Handle(cluster.MethodRequest, c.serve(c.askSelf))
+	opts.Network.Handle(cluster.MethodForward, c.serve(c.askLeader))
+	return c
 }
 
-func (m *machine) set(v *View, err error) error {
-	if err == nil {
-		m.view.Store(v)
-		m.changed.Fire()
-	}
-	return err
+// Replica is this node's part in the controller's Raft group.
+type Replica struct {
+	*Controller
+	machine  machine
+	group    *raftgroup.Group[result]
+	fileSize int64
+	fail     func(error)
+	// deciding admits one change at a time.
+	deciding sync.Mutex
 }
 
-func (m *machine) Apply(_, _ uint64, entry []byte) (result, error) {
-	next, res, err := m.view.Load().apply(entry)
-	return res, m.set(next, err)
-}
-
-func (m *machine) Snapshot() func(context.Context) ([]byte, error) {
-	v := m.view.Load()
-	return func(context.Context) ([]byte, error) { return v.encode(), nil }
-}
-
-func (m *machine) Restore(snapshot []byte) error { return m.set(decodeView(snapshot)) }
-
-// Open recovers the controller and starts it.
-func Open(opts Options) (_ *Controller, err error) {
-	c := &Controller{opts: opts}
-	c.machine.view.Store(emptyView())
-	if c.group, err = raftgroup.Open(opts.Group, &c.machine); err != nil {
+// Open recovers this node's replica and starts it. An earlier one must have been closed.
+func (c *Controller) Open(opts raftgroup.Options) (_ *Replica, err error) {
+	r := &Replica{Controller: c, fileSize: opts.Log.FileSize, fail: opts.Fail}
+	r.machine.shown = &c.shown
+	r.machine.state.Store(emptyState())
+	if r.group, err = raftgroup.Open(opts, &r.machine); err != nil {
 		return nil, err
 	}
-	c.group.Lead(c.lead)
-	c.group.Maintain(retention{c})
-	return c, nil
+	c.local.Store(r)
+	r.group.Lead(r.lead)
+	r.group.Maintain(retention{r})
+	return r, nil
 }
 
-// Close stops the controller.
-func (c *Controller) Close() error { return c.group.Close() }
+// Close stops the replica.
+func (r *Replica) Close() error {
+	r.local.Store(nil)
+	return r.group.Close()
+}
 
-// View returns the current state.
-func (c *Controller) View() *View { return c.machine.view.Load() }
+// Group is the controller's Raft group.
+func (r *Replica) Group() *raftgroup.Group[result] { return r.group }
 
-// Contents returns the current catalog.
-func (c *Controller) Contents() shadowindex.Contents { return c.View().Contents }
+// Lead returns the announcement of a serving leader, without the members, or nil.
+func (r *Replica) Lead() *cluster.Lead {
+	if r.leader.Load() != r {
+		return nil
+	}
+	return &cluster.Lead{Term: r.group.Term(), Version: r.View().Version}
+}
 
-// Changed fires when the view or Serving changes.
-func (c *Controller) Changed() *wake.Signal { return &c.machine.changed }
+// Witness must succeed before the members are changed to match a view. A serving leader's is the newest.
+func (r *Replica) Witness(ctx context.Context, version uint64) error {
+	if err := r.group.Confirm(ctx); err != nil {
+		return err
+	}
+	if r.leader.Load() != r || r.View().Version != version {
+		return errStaleChange
+	}
+	return nil
+}
 
-// Serving reports whether the view is current and changes can be made.
-func (c *Controller) Serving() bool { return c.serving.Load() }
+// Shorten saves a snapshot, so that a new replica gets that and not the log.
+func (r *Replica) Shorten(context.Context) { _ = r.group.Snapshot() } // the log will do as well
+
+// CheckOwner asks the bucket whether the catalog is still this cluster's. A restore fences it first.
+func (r *Replica) CheckOwner(ctx context.Context) error {
+	return r.opts.Archiver.CheckOwner(ctx, archive{r})
+}
+
+// View returns the newest state that this node has.
+func (c *Controller) View() *cluster.View { return c.shown.state.Load().view }
+
+// Changed fires when the view, or what is published of it, changes.
+func (c *Controller) Changed() *wake.Signal { return &c.shown.changed }
+
+// InTouch reports whether this node leads the controller, or hears from its leader.
+func (c *Controller) InTouch() bool {
+	local := c.local.Load()
+	return c.leader.Load() != nil || local != nil && local.group.Following()
+}
 
 // AwaitPublished blocks until the bucket has this version of the catalog, or a later one.
 func (c *Controller) AwaitPublished(ctx context.Context, version uint64) error {
-	return c.Changed().Until(ctx, func() bool { return c.View().ledger.Published.Version >= version })
+	return c.Changed().Until(ctx, func() bool { return c.Published() >= version })
 }
 
-// CheckOwner asks the bucket whether the catalog is still this cluster's. A restore fences it first.
-func (c *Controller) CheckOwner(ctx context.Context) error {
-	return c.opts.Archiver.CheckOwner(ctx, archive{c})
-}
+// Published is the version of the catalog that the bucket is known to have.
+func (c *Controller) Published() uint64 { return c.shown.state.Load().ledger.Published.Version }
 
-func (c *Controller) do(ctx context.Context, kind uint64, fields func(*codec.Writer)) error {
-	res, err := c.group.Do(ctx, newEntry(kind, fields))
-	if err != nil {
-		return err
-	}
-	return res.errs[0]
-}
-
-// request commits an entry for a client. Like produce, it leaves a nearly full disk to the archiver.
-func (c *Controller) request(ctx context.Context, kind uint64, fields func(*codec.Writer)) (result, error) {
-	switch {
-	case c.group.Log.Full():
-		return result{}, raftgroup.ErrDiskFull
-	case !c.Serving():
-		return result{}, raftgroup.ErrNotLeader
-	}
-	return c.group.Do(ctx, newEntry(kind, fields))
-}
-
-// CreateTopics returns an error, or nil, for each topic.
-func (c *Controller) CreateTopics(ctx context.Context, specs []Spec) ([]error, error) {
-	res, err := c.request(ctx, kindCreate, func(w *codec.Writer) { codec.WriteList(w, specs, Spec.encode) })
-	return res.errs, err
-}
-
-// DeleteTopics returns an error, or nil, for each topic.
-func (c *Controller) DeleteTopics(ctx context.Context, ids []shadowindex.ID) ([]error, error) {
-	res, err := c.request(ctx, kindDelete, func(w *codec.Writer) { codec.WriteList(w, ids, shadowindex.ID.Encode) })
-	return res.errs, err
-}
+// NextProducerID is above every producer ID that had been handed out by the time of the view.
+func (c *Controller) NextProducerID() int64 { return c.shown.state.Load().nextProducerID }
 
 // NewProducerID returns an ID that no incarnation of the cluster has handed out.
 func (c *Controller) NewProducerID(ctx context.Context) (int64, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	select {
+	case c.allocating <- struct{}{}:
+		defer func() { <-c.allocating }()
+	case <-ctx.Done():
+		return 0, context.Cause(ctx)
+	}
 	// IDs from before a deletion are let off the first sequence check on new topics, so new producers get others.
-	if c.nextID == c.endID || c.nextID < c.View().producerIDsAtDelete {
-		res, err := c.request(ctx, kindProducerIDs, func(w *codec.Writer) { w.Uint(producerIDBlock) })
+	if c.nextID == c.endID || c.nextID < c.shown.state.Load().producerIDsAtDelete {
+		answer, err := c.ask(ctx, request{ProducerIDs: producerIDBlock})
 		if err != nil {
 			return 0, err
 		}
-		c.nextID, c.endID = res.firstProducerID, res.firstProducerID+producerIDBlock
+		c.nextID, c.endID = answer.FirstProducerID, answer.FirstProducerID+producerIDBlock
 	}
 	c.nextID++
 	return c.nextID - 1, nil
 }
 
-func (c *Controller) lead(ctx context.Context) error {
-	if err := c.takeOffice(ctx); err != nil {
-		return err
-	}
-	c.setServing(true)
-	defer c.setServing(false)
-	jobs, ctx := errgroup.WithContext(ctx)
-	jobs.Go(func() error { return c.opts.Archiver.RunCatalog(ctx, archive{c}) })
-	jobs.Go(func() error {
-		for wake.Sleep(ctx, c.opts.FenceInterval) {
-			if err := c.CheckOwner(ctx); archiver.IsFatal(err) {
-				return err
-			}
-		}
-		return context.Cause(ctx)
-	})
-	err := jobs.Wait()
-	if archiver.IsFatal(err) {
-		c.opts.Group.Fail(err)
-	}
-	return err
-}
-
-func (c *Controller) takeOffice(ctx context.Context) error {
-	if !c.View().adopted {
-		first, err := c.opts.Source.FirstCatalog(ctx)
-		if err != nil {
-			if err = fmt.Errorf("cannot load the restored catalog: %w", err); tiering.IsPermanent(err) {
-				c.opts.Group.Fail(err)
-			}
-			return err
-		}
-		err = c.do(ctx, kindAdopt, func(w *codec.Writer) { w.Bytes(first.Checkpoint()); w.Int(c.opts.Source.FirstProducerID()) })
-		if err != nil {
-			return err
-		}
-	}
-	if int(c.View().Shards) >= c.opts.Shards {
-		return nil
-	}
-	return c.do(ctx, kindShards, func(w *codec.Writer) { w.Uint(uint64(c.opts.Shards)) })
-}
-
-func (c *Controller) setServing(serving bool) {
-	c.serving.Store(serving)
-	c.Changed().Fire()
-}
-
-// archive is the controller as the archiver sees it.
-type archive struct{ *Controller }
-
-func (a archive) Head() shadowindex.Head { return a.View().ledger.Published.Head() }
-
-func (a archive) Unrecorded() []byte { return a.View().ledger.Unrecorded }
-
-func (a archive) Checkpoint() (shadowindex.Head, []byte) {
-	published := a.View().ledger.Published
-	return published.Head(), published.Checkpoint()
-}
-
-func (a archive) NextManifest(time int64) []byte {
-	v := a.View()
-	if v.ledger.Published.Version == v.Version {
-		return nil
-	}
-	return v.ledger.Published.Manifest(v.Contents, time)
-}
-
-func (a archive) Commit(ctx context.Context, manifest []byte) error {
-	return a.do(ctx, kindCommit, func(w *codec.Writer) { w.Bytes(manifest) })
-}
-
-func (a archive) Record(ctx context.Context, number uint64) error {
-	return a.do(ctx, kindRecord, func(w *codec.Writer) { w.Uint(number) })
-}
-
 // retention keeps a few files. The controller's entries hold nothing that its snapshot does not.
-type retention struct{ *Controller }
+type retention struct{ *Replica }
 
-func (r retention) Excess() bool { return r.group.Log.Size() > logFilesKept*r.opts.Group.Log.FileSize }
+func (r retention) Excess() bool { return r.group.Log.Size() > logFilesKept*r.fileSize }
 
 func (retention) Needed() uint64 { return math.MaxUint64 }
 

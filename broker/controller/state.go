@@ -1,60 +1,46 @@
 package controller
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
+	"sync/atomic"
 
 	"shadowlog/archiver"
+	"shadowlog/broker/cluster"
 	"shadowlog/internal/codec"
+	"shadowlog/internal/wake"
 	"shadowlog/shadowindex"
 )
 
 var snapshotFormat = codec.Format{Name: "controller snapshot", Magic: "SLCS", Version: 1}
 
-// MaxPartitions is the most partitions that a cluster may have.
-const MaxPartitions = 200_000
-
-var (
-	// ErrTopicExists means that the name is taken.
-	ErrTopicExists = errors.New("the topic already exists")
-	// ErrTopicCollides means that the name differs from another only in dots and underscores, which Kafka forbids.
-	ErrTopicCollides = errors.New("the name collides with that of topic")
-	// ErrNoTopic means that no topic has the ID.
-	ErrNoTopic = errors.New("the topic does not exist")
-	// ErrTooManyPartitions means that the topic would take the cluster past MaxPartitions.
-	ErrTooManyPartitions = fmt.Errorf("a cluster holds at most %d partitions", MaxPartitions)
-)
+var errStaleChange = errors.New("the change was made from an older state")
 
 // An entry starts with its kind. A new layout gets a new kind, so the kind is also its version.
 const (
 	kindAdopt = iota + 1
-	kindShards
-	kindCreate
-	kindDelete
+	kindChange
 	kindProducerIDs
 	kindCommit
 	kindRecord
 )
 
-func newEntry(kind uint64, fields func(*codec.Writer)) []byte {
-	var w codec.Writer
-	w.Uint(kind)
-	fields(&w)
-	return w.B
+// changeEntry holds the outcome of a decision and not the request, so nodes of different releases need not
+// decide alike.
+func changeEntry(old, next cluster.State) []byte {
+	return codec.Tagged(kindChange, func(w *codec.Writer) { next.EncodeChanges(w, old) })
 }
 
 // result is what became of an entry.
 type result struct {
-	// errs has one place for each topic of a create or a delete, and one for any other entry.
-	errs            []error
+	err             error
 	firstProducerID int64
 }
 
-// View is the controller's state at one instant. It is never changed, so it is read without a lock.
-type View struct {
-	shadowindex.Contents
+// state is the controller's replicated state at one instant. It is never changed.
+type state struct {
+	view *cluster.View
 
 	adopted        bool
 	nextProducerID int64
@@ -64,141 +50,104 @@ type View struct {
 	ledger              archiver.Ledger[*shadowindex.Catalog]
 }
 
-func emptyView() *View {
-	return &View{ledger: archiver.Ledger[*shadowindex.Catalog]{Published: &shadowindex.Catalog{}}}
+func emptyState() *state {
+	return &state{view: cluster.NewView(cluster.State{}), ledger: archiver.Ledger[*shadowindex.Catalog]{Published: &shadowindex.Catalog{}}}
 }
 
-// apply returns the view after an entry. An error means that the entry cannot be understood.
-func (v *View) apply(entry []byte) (*View, result, error) {
-	next, published := *v, *v.ledger.Published
+// apply returns the state after an entry. An error means that the entry cannot be understood.
+func (s *state) apply(entry []byte) (*state, result, error) {
+	next, published := *s, *s.ledger.Published
 	next.ledger.Published = &published
-	r, res := codec.NewReader(entry), result{errs: []error{nil}}
+	var res result
+	r := codec.NewReader(entry)
 	switch kind := r.Uint(); kind {
 	case kindAdopt:
 		first, err := shadowindex.DecodeCatalog(r.Bytes())
 		if err != nil {
 			return nil, res, err
 		}
-		if firstProducerID := r.Int(); !v.adopted {
+		if firstProducerID := r.Int(); !s.adopted {
 			next.adopted, next.ledger.Published = true, first
 			next.nextProducerID, next.producerIDsAtDelete = firstProducerID, firstProducerID
-			next.Contents = first.Contents
+			next.view = cluster.NewView(cluster.State{Contents: first.Contents})
 		}
-	case kindShards:
-		if shards := shadowindex.ChainID(r.Uint32()); shards > v.Shards {
-			next.Shards, next.Version = shards, v.Version+1
+	case kindChange:
+		// A change from another state need not even decode against this one.
+		if version := codec.NewReader(entry[len(entry)-r.Len():]).Uint(); version != s.view.Version+1 {
+			return s, result{err: errStaleChange}, nil
 		}
-	case kindCreate:
-		res.errs = next.create(codec.ReadList(r, decodeSpec))
-	case kindDelete:
-		res.errs = next.delete(codec.ReadList(r, shadowindex.DecodeID))
+		next.change(s.view.DecodeChanges(r))
 	case kindProducerIDs:
-		res.firstProducerID, next.nextProducerID = v.nextProducerID, v.nextProducerID+int64(r.Uint32())
+		res.firstProducerID, next.nextProducerID = s.nextProducerID, s.nextProducerID+int64(r.Uint32())
 	case kindCommit:
-		res.errs[0] = next.ledger.Commit(r.Bytes())
+		res.err = next.ledger.Commit(r.Bytes())
 	case kindRecord:
-		res.errs[0] = next.ledger.Record(r.Uint())
+		res.err = next.ledger.Record(r.Uint())
 	default:
 		return nil, res, fmt.Errorf("kind %d was %w: upgrade this node", kind, codec.ErrNewer)
 	}
 	return &next, res, r.Finish()
 }
 
-// Spec describes a topic to create.
-type Spec struct {
-	ID         shadowindex.ID
-	Name       string
-	Configs    map[string]string
-	Partitions int32
-}
-
-func (s Spec) encode(w *codec.Writer) {
-	(&shadowindex.Topic{ID: s.ID, Name: s.Name, Configs: s.Configs}).Encode(w)
-	w.Int(int64(s.Partitions))
-}
-
-func decodeSpec(r *codec.Reader) Spec {
-	t := shadowindex.DecodeTopic(r)
-	return Spec{t.ID, t.Name, t.Configs, r.Int32()}
-}
-
-// Check returns the errors that creating these topics would give.
-func (v *View) Check(specs []Spec) []error {
-	trial := *v
-	return trial.create(specs)
-}
-
-func unified(name string) string { return strings.ReplaceAll(name, ".", "_") }
-
-func (v *View) create(specs []Spec) []error {
-	contents, errs := v.Clone(), make([]error, len(specs))
-	names, load, total := make(map[string]string, len(v.Topics)), make([]int, v.Shards), 0
-	for _, t := range v.Topics {
-		names[unified(t.Name)], total = t.Name, total+len(t.Partitions)
-		for _, p := range t.Partitions {
-			load[p.Shard-1]++
+func (s *state) change(to cluster.State) {
+	for id := range s.view.Topics {
+		if to.Topics[id] == nil {
+			s.producerIDsAtDelete = s.nextProducerID
 		}
 	}
-	for i, spec := range specs {
-		switch other, taken := names[unified(spec.Name)]; {
-		case taken && other == spec.Name:
-			errs[i] = ErrTopicExists
-		case taken:
-			errs[i] = fmt.Errorf("%w %q", ErrTopicCollides, other)
-		case spec.Partitions < 1 || int(spec.Partitions) > MaxPartitions-total || len(load) == 0:
-			errs[i] = ErrTooManyPartitions
-		default:
-			contents.Topics[spec.ID] = &shadowindex.Topic{
-				ID: spec.ID, Name: spec.Name, Configs: spec.Configs,
-				Partitions: place(spec.Partitions, load), ForgottenBelow: v.producerIDsAtDelete,
-			}
-			names[unified(spec.Name)], total, contents.Version = spec.Name, total+int(spec.Partitions), v.Version+1
-		}
-	}
-	v.Contents = contents
-	return errs
+	s.view = cluster.NewView(to)
 }
 
-// place deals partitions round the shards, starting at the one that has fewest.
-func place(partitions int32, load []int) []shadowindex.Placement {
-	placements, first := make([]shadowindex.Placement, partitions), slices.Index(load, slices.Min(load))
-	for i := range placements {
-		shard := (first + i) % len(load)
-		load[shard]++
-		placements[i].Shard = shadowindex.ChainID(shard + 1)
-	}
-	return placements
-}
-
-func (v *View) delete(ids []shadowindex.ID) []error {
-	contents, errs := v.Clone(), make([]error, len(ids))
-	for i, id := range ids {
-		if contents.Topics[id] == nil {
-			errs[i] = ErrNoTopic
-			continue
-		}
-		delete(contents.Topics, id)
-		contents.Version, v.producerIDsAtDelete = v.Version+1, v.nextProducerID
-	}
-	v.Contents = contents
-	return errs
-}
-
-func (v *View) encode() []byte {
+func (s *state) encode() []byte {
 	return snapshotFormat.Encode(func(w *codec.Writer) {
-		w.Bool(v.adopted)
-		w.Int(v.nextProducerID)
-		w.Int(v.producerIDsAtDelete)
-		v.EncodeChanges(w, shadowindex.Contents{})
-		v.ledger.Encode(w)
+		w.Bool(s.adopted)
+		w.Int(s.nextProducerID)
+		w.Int(s.producerIDsAtDelete)
+		s.view.EncodeChanges(w, cluster.State{})
+		s.ledger.Encode(w)
 	})
 }
 
-func decodeView(raw []byte) (*View, error) {
-	v := &View{}
-	return v, snapshotFormat.Decode(raw, func(r *codec.Reader) {
-		v.adopted, v.nextProducerID, v.producerIDsAtDelete = r.Bool(), r.Int(), r.Int()
-		v.Contents = v.DecodeChanges(r)
-		v.ledger = archiver.DecodeLedger(r, shadowindex.DecodeCatalog)
+func decodeState(raw []byte) (*state, error) {
+	s := &state{}
+	return s, snapshotFormat.Decode(raw, func(r *codec.Reader) {
+		s.adopted, s.nextProducerID, s.producerIDsAtDelete = r.Bool(), r.Int(), r.Int()
+		s.view = cluster.NewView(cluster.State{}.DecodeChanges(r))
+		s.ledger = archiver.DecodeLedger(r, shadowindex.DecodeCatalog)
 	})
 }
+
+// machine is one replica's state. A replica that is rebuilt gets a new one.
+type machine struct {
+	state atomic.Pointer[state]
+	shown *shown
+}
+
+// shown is the newest state that this process has had. It never goes back, even while a replica is rebuilt.
+type shown struct {
+	state   atomic.Pointer[state]
+	changed wake.Signal
+}
+
+func (m *machine) set(s *state, err error) error {
+	if err != nil {
+		return err
+	}
+	if m.state.Store(s); s.view.Version >= m.shown.state.Load().view.Version {
+		m.shown.state.Store(s)
+		m.shown.changed.Fire()
+	}
+	return nil
+}
+
+func (m *machine) Apply(_, _ uint64, entry []byte) (result, error) {
+	next, res, err := m.state.Load().apply(entry)
+	return res, m.set(next, err)
+}
+
+func (m *machine) Snapshot() func(context.Context) ([]byte, error) {
+	s := m.state.Load()
+	return func(context.Context) ([]byte, error) { return s.encode(), nil }
+}
+
+func (m *machine) Restore(snapshot []byte, _ uint64) error { return m.set(decodeState(snapshot)) }

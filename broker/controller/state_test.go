@@ -5,41 +5,78 @@ import (
 	"errors"
 	"testing"
 
+	"shadowlog/broker/cluster"
+	"shadowlog/broker/placement"
 	"shadowlog/internal/codec"
 	"shadowlog/internal/golden"
 	"shadowlog/shadowindex"
 )
 
-func create(specs ...Spec) []byte {
-	return newEntry(kindCreate, func(w *codec.Writer) { codec.WriteList(w, specs, Spec.encode) })
+var firstLife = shadowindex.Incarnation{Number: 1}
+
+// threeNodes is a cluster whose three shards are founded on all of its nodes.
+func threeNodes(d *cluster.Draft) {
+	d.Level = 1
+	for id := range int32(3) {
+		d.Nodes[id] = cluster.Node{ID: id, Disk: shadowindex.ID{1, byte(id)}, Rack: "r", RPC: "a:1", Kafka: "a:2", Shards: 1, NewestLevel: 1}
+		replicas := []int32{id, (id + 1) % 3, (id + 2) % 3}
+		shard := d.AddShard(shadowindex.ShardSpec{}, replicas, false)
+		d.Groups[shard] = cluster.Group{Replicas: replicas, Settled: replicas, Life: 1, FirstTerm: 1, Founded: true}
+	}
 }
 
-// everyKind applies each kind of entry, and returns the entries and the view after each.
-func everyKind(t testing.TB) (entries [][]byte, views []*View) {
-	v := emptyView()
+// healthy has every node up, and with a replica of every group.
+func healthy(s cluster.State) *cluster.Health {
+	h := &cluster.Health{Nodes: map[int32]cluster.NodeHealth{}, Shards: map[shadowindex.ChainID]cluster.ShardHealth{}}
+	for id, n := range s.Nodes {
+		status := cluster.Status{Version: s.Version, Ready: true, Replicas: map[shadowindex.ChainID]cluster.Replica{}}
+		for group, g := range s.Groups {
+			status.Replicas[group] = cluster.Replica{Life: g.Life, ID: 1}
+			h.Shards[group] = cluster.ShardHealth{Lead: cluster.Lead{Term: 2}, Leader: g.Replicas[0]}
+		}
+		h.Nodes[id] = cluster.NodeHealth{Status: status, Disk: n.Disk, Run: shadowindex.ID{2, byte(id)}, Up: true}
+	}
+	return h
+}
+
+func decide(d *cluster.Draft) decision { return decision{d, healthy(d.State), firstLife, 0} }
+
+func spec(id byte, name string, partitions int32) Spec {
+	return Spec{ID: shadowindex.ID{id}, Name: name, Configs: map[string]string{"segment.ms": "9"}, Request: placement.Request{Count: partitions}}
+}
+
+// everyKind applies each kind of entry, and returns the entries and the state after each.
+func everyKind(t testing.TB) (entries [][]byte, states []*state) {
+	s := emptyState()
 	apply := func(entry []byte) {
-		next, res, err := v.apply(entry)
-		if err = errors.Join(append(res.errs, err)...); err != nil {
+		next, res, err := s.apply(entry)
+		if err = errors.Join(res.err, err); err != nil {
 			t.Fatal(err)
 		}
-		v, entries, views = next, append(entries, entry), append(views, next)
+		s, entries, states = next, append(entries, entry), append(states, next)
 	}
-	apply(newEntry(kindAdopt, func(w *codec.Writer) { w.Bytes(new(shadowindex.Catalog).Checkpoint()); w.Int(50) }))
-	apply(newEntry(kindShards, func(w *codec.Writer) { w.Uint(3) }))
-	apply(create(Spec{shadowindex.ID{1}, "a.b", map[string]string{"segment.ms": "9"}, 4}, Spec{shadowindex.ID{2}, "c", nil, 2}))
-	apply(newEntry(kindProducerIDs, func(w *codec.Writer) { w.Uint(10) }))
-	apply(newEntry(kindCommit, func(w *codec.Writer) { w.Bytes(v.ledger.Published.Manifest(v.Contents, 1)) }))
-	apply(newEntry(kindDelete, func(w *codec.Writer) { codec.WriteList(w, []shadowindex.ID{{2}}, shadowindex.ID.Encode) }))
-	apply(newEntry(kindRecord, func(w *codec.Writer) { w.Uint(1) }))
-	return entries, views
+	change := func(edit func(*cluster.Draft)) {
+		d := s.view.Draft()
+		edit(d)
+		d.Version++
+		apply(changeEntry(s.view.State, d.State))
+	}
+	apply(codec.Tagged(kindAdopt, func(w *codec.Writer) { w.Bytes(new(shadowindex.Catalog).Checkpoint()); w.Int(50) }))
+	change(threeNodes)
+	change(func(d *cluster.Draft) { decide(d).create([]Spec{spec(1, "a.b", 4), spec(2, "c", 2)}) })
+	apply(codec.Tagged(kindProducerIDs, func(w *codec.Writer) { w.Uint(10) }))
+	apply(codec.Tagged(kindCommit, func(w *codec.Writer) { w.Bytes(s.ledger.Published.Manifest(s.view.Contents, 1)) }))
+	change(func(d *cluster.Draft) { delete(d.Topics, shadowindex.ID{2}) })
+	apply(codec.Tagged(kindRecord, func(w *codec.Writer) { w.Uint(1) }))
+	return entries, states
 }
 
-func TestPartitionsSpreadEvenly(t *testing.T) {
-	_, views := everyKind(t)
+func TestPartitionsSpreadEvenlyAndStartAtEpochZero(t *testing.T) {
+	_, states := everyKind(t)
 	load := map[shadowindex.ChainID]int{}
-	for _, topic := range views[2].Topics {
-		for _, p := range topic.Partitions {
-			load[p.Shard]++
+	for id, p := range states[2].view.Placements() {
+		if load[p.Shard]++; p.Epoch(2) != 0 {
+			t.Errorf("%s starts at epoch %d", id, p.Epoch(2))
 		}
 	}
 	if load[1] != 2 || load[2] != 2 || load[3] != 2 {
@@ -48,51 +85,57 @@ func TestPartitionsSpreadEvenly(t *testing.T) {
 }
 
 func TestEachTopicOfARequestGetsItsOwnAnswer(t *testing.T) {
-	_, views := everyKind(t)
-	errs := views[2].Check([]Spec{
-		{Name: "c", Partitions: 1}, {Name: "a_b", Partitions: 1}, {Name: "big", Partitions: MaxPartitions},
-		{ID: shadowindex.ID{3}, Name: "fine", Partitions: 1}, {Name: "fine", Partitions: 1},
+	_, states := everyKind(t)
+	errs := decide(states[2].view.Draft()).create([]Spec{
+		spec(3, "c", 1), spec(4, "a_b", 1), spec(5, "big", cluster.MaxPartitions), spec(6, "fine", 1), spec(7, "fine", 1), spec(2, "c", 2),
 	})
-	for i, want := range []error{ErrTopicExists, ErrTopicCollides, ErrTooManyPartitions, nil, ErrTopicExists} {
+	for i, want := range []error{ErrTopicExists, ErrTopicCollides, ErrTooManyPartitions, nil, ErrTopicExists, nil} {
 		if !errors.Is(errs[i], want) {
 			t.Errorf("topic %d: got %v, want %v", i, errs[i], want)
 		}
 	}
-	if len(views[2].Topics) != 2 {
-		t.Error("checking changed the view")
+	if len(states[2].view.Topics) != 2 {
+		t.Error("the draft changed the view")
 	}
 }
 
 func TestOldViewsStayAsTheyWereAndSnapshotsLoseNothing(t *testing.T) {
-	entries, views := everyKind(t)
+	entries, states := everyKind(t)
 	for i := 1; i < len(entries); i++ {
-		v, err := decodeView(views[i-1].encode())
+		s, err := decodeState(states[i-1].encode())
 		if err == nil {
-			v, _, err = v.apply(entries[i])
+			s, _, err = s.apply(entries[i])
 		}
-		if err != nil || !bytes.Equal(v.encode(), views[i].encode()) {
-			t.Errorf("entry %d after a snapshot gave another view: %v", i, err)
+		if err != nil || !bytes.Equal(s.encode(), states[i].encode()) {
+			t.Errorf("entry %d after a snapshot gave another state: %v", i, err)
 		}
+	}
+}
+
+func TestDeposedLeadersChangeIsRefused(t *testing.T) {
+	entries, states := everyKind(t)
+	if next, res, err := states[5].apply(entries[2]); err != nil || !errors.Is(res.err, errStaleChange) || next.view != states[5].view {
+		t.Fatalf("got %v and %v", res.err, err)
 	}
 }
 
 func TestFormatsAreUnchanged(t *testing.T) {
-	entries, views := everyKind(t)
+	entries, states := everyKind(t)
 	var all codec.Writer
 	codec.WriteList(&all, entries, func(entry []byte, w *codec.Writer) { w.Bytes(entry) })
 	golden.Check(t, "entries.v1", all.B)
-	golden.Check(t, "snapshot.v1", views[5].encode())
+	golden.Check(t, "snapshot.v1", states[5].encode())
 }
 
 func FuzzDecode(f *testing.F) {
-	entries, views := everyKind(f)
-	for _, raw := range append(entries, views[5].encode()) {
+	entries, states := everyKind(f)
+	for _, raw := range append(entries, states[5].encode()) {
 		f.Add(raw)
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		_, _ = decodeView(golden.Reseal(raw))
-		if v, _, err := views[5].apply(raw); err == nil {
-			if _, err := decodeView(v.encode()); err != nil {
+		_, _ = decodeState(golden.Reseal(raw))
+		if s, _, err := states[4].apply(raw); err == nil {
+			if _, err := decodeState(s.encode()); err != nil {
 				t.Fatalf("an accepted entry gave a snapshot that does not load: %v", err)
 			}
 		}

@@ -1,12 +1,13 @@
-// Package directory finds the shard or the follower behind each topic that a node serves.
+// Package directory finds the node, and the shard or the follower, behind each partition.
 // It starts no goroutine, and a lookup takes no lock that all shards share.
 package directory
 
 import (
-	"context"
 	"sync/atomic"
 
 	"shadowlog/broker/controller"
+	"shadowlog/broker/gossip"
+	"shadowlog/broker/host"
 	"shadowlog/broker/shard"
 	"shadowlog/broker/topicconfig"
 	"shadowlog/internal/wake"
@@ -31,9 +32,10 @@ type Topics struct {
 
 // Directory is a node's controller, shards and follower.
 type Directory struct {
+	NodeID     int32
 	Controller *controller.Controller
-	// Shards holds shard N at index N-1.
-	Shards []*shard.Shard
+	Gossip     *gossip.Table
+	Host       *host.Host
 	// Follower is nil unless the node is a read replica.
 	Follower *tiering.Follower
 
@@ -42,7 +44,7 @@ type Directory struct {
 
 // Topics returns the current topics. One of the cluster's own hides a followed one of the same name.
 func (d *Directory) Topics() *Topics {
-	own, followed := d.Controller.Contents(), shadowindex.Contents{}
+	own, followed := d.Controller.View().Contents, shadowindex.Contents{}
 	if d.Follower != nil {
 		followed = d.Follower.Catalog()
 	}
@@ -69,7 +71,7 @@ func (t *Topics) add(catalog shadowindex.Contents, followed bool) {
 type Place struct {
 	Topic *Topic
 	ID    shadowindex.PartitionID
-	shard shadowindex.ChainID
+	shadowindex.Placement
 }
 
 // Place reports false if the topic is nil, or has no such partition.
@@ -77,50 +79,43 @@ func (t *Topic) Place(number int32) (Place, bool) {
 	if t == nil || number < 0 || int(number) >= len(t.Partitions) {
 		return Place{}, false
 	}
-	return Place{t, shadowindex.PartitionID{Topic: t.ID, Number: number}, t.Partitions[number].Shard}, true
+	return Place{t, shadowindex.PartitionID{Topic: t.ID, Number: number}, t.Partitions[number]}, true
 }
 
-// Shard returns the shard of a partition that is not followed.
-func (d *Directory) Shard(p Place) *shard.Shard { return d.Shards[p.shard-1] }
-
-// Partition returns a partition's records. It reports false if the node cannot serve them now.
-func (d *Directory) Partition(p Place) (tiering.Partition, bool) {
+// Replica returns this node's replica of a partition's shard, or nil.
+func (d *Directory) Replica(p Place) *shard.Shard {
 	if p.Topic.Followed {
-		return d.Follower.Partition(p.shard, p.ID)
+		return nil
 	}
-	return d.Shard(p).Partition(p.ID)
+	return d.Host.Shard(p.Shard)
 }
 
-// Bells returns the bells that ring when the partition changes.
-func (d *Directory) Bells(p Place) *wake.Bells[shadowindex.PartitionID] {
-	if p.Topic.Followed {
-		return &d.Follower.Bells
-	}
-	return d.Shard(p).Bells()
-}
-
-// AwaitServing blocks until each partition of one of the cluster's own topics is served, or the topic is gone.
-func (d *Directory) AwaitServing(ctx context.Context, t *Topic) error {
-	for number := range t.Partitions {
-		p, _ := t.Place(int32(number))
-		// A topic that is deleted before its shard has opened it changes nothing there, so that wait ends with ctx.
-		err := d.Shard(p).Changed().Until(ctx, func() bool {
-			_, served := d.Partition(p)
-			return served || d.Controller.Contents().Topics[t.ID] == nil
-		})
-		if err != nil {
-			return err
-		}
+// Writable is Replica, if that takes the partition's batches now.
+func (d *Directory) Writable(p Place) *shard.Shard {
+	if s := d.Replica(p); s != nil && s.Accepts(p.ID) {
+		return s
 	}
 	return nil
 }
 
-// Serving reports whether the controller and every shard take requests.
-func (d *Directory) Serving() bool {
-	for _, s := range d.Shards {
-		if !s.Serving() {
-			return false
-		}
+// Partition returns a partition's records. It reports false unless this node serves them as their leader.
+func (d *Directory) Partition(p Place) (tiering.Partition, bool) {
+	if p.Topic.Followed {
+		return d.Follower.Partition(p.ID)
 	}
-	return d.Controller.Serving()
+	if s := d.Replica(p); s != nil {
+		return s.Partition(p.ID)
+	}
+	return tiering.Partition{}, false
+}
+
+// Bells returns the bells that ring when the partition changes, or nil.
+func (d *Directory) Bells(p Place) *wake.Bells[shadowindex.PartitionID] {
+	if p.Topic.Followed {
+		return &d.Follower.Bells
+	}
+	if s := d.Replica(p); s != nil {
+		return s.Bells()
+	}
+	return nil
 }

@@ -45,6 +45,11 @@ func (s *Server) newAPIs() map[int16]*api {
 		{key: kmsg.InitProducerID, oldest: 0, newest: 5, maxFrame: smallFrame, start: answer(s, s.initProducerID)},
 		{key: kmsg.OffsetForLeaderEpoch, oldest: 2, newest: 4, maxFrame: partitionFrame, start: answer(s, s.offsetForLeaderEpoch)},
 		{key: kmsg.DescribeConfigs, oldest: 1, newest: 4, maxFrame: topicsFrame, start: answer(s, s.describeConfigs)},
+		{key: kmsg.CreatePartitions, oldest: 0, newest: 3, maxFrame: topicsFrame, start: answer(s, s.createPartitions)},
+		{key: kmsg.ElectLeaders, oldest: 0, newest: 2, maxFrame: topicsFrame, start: answer(s, s.electLeaders)},
+		{key: kmsg.AlterPartitionAssignments, oldest: 0, newest: 1, maxFrame: topicsFrame, start: answer(s, s.alterReassignments)},
+		{key: kmsg.ListPartitionReassignments, oldest: 0, newest: 0, maxFrame: topicsFrame, start: answer(s, s.listReassignments)},
+		{key: kmsg.DescribeCluster, oldest: 0, newest: 2, maxFrame: smallFrame, start: answer(s, s.describeCluster)},
 	} {
 		a.seconds = s.metrics.requests.WithLabelValues(a.key.Name())
 		apis[a.key.Int16()] = a

@@ -93,12 +93,15 @@ func (s *Server) brokerConfigs(synonyms bool) (out []config) {
 		}
 		out = append(out, c)
 	}
-	static := kmsg.ConfigSourceStaticBrokerConfig
+	static, view := kmsg.ConfigSourceStaticBrokerConfig, s.Directory.Controller.View()
+	if rack := view.Nodes[s.NodeID].Rack; rack != "" {
+		add("broker.rack", rack, kmsg.ConfigTypeString, static)
+	}
 	add("node.id", fmt.Sprint(s.NodeID), kmsg.ConfigTypeInt, static)
 	add("broker.id", fmt.Sprint(s.NodeID), kmsg.ConfigTypeInt, static)
 	add("auto.create.topics.enable", fmt.Sprint(s.AutoCreate), kmsg.ConfigTypeBoolean, static)
 	add("num.partitions", fmt.Sprint(s.DefaultPartitions), kmsg.ConfigTypeInt, static)
-	add("default.replication.factor", "1", kmsg.ConfigTypeInt, kmsg.ConfigSourceDefaultConfig)
+	add("default.replication.factor", fmt.Sprint(view.DefaultFactor()), kmsg.ConfigTypeInt, kmsg.ConfigSourceDefaultConfig)
 	for _, setting := range topicconfig.All {
 		if setting.Synonym != "" {
 			add(setting.Synonym, setting.Default, setting.Type, kmsg.ConfigSourceDefaultConfig)

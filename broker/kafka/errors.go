@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"shadowlog/broker/controller"
+	"shadowlog/broker/placement"
 	"shadowlog/broker/raftgroup"
 	"shadowlog/broker/shard"
 	"shadowlog/internal/batch"
@@ -40,6 +41,14 @@ var codes = []struct {
 	{controller.ErrTopicCollides, kerr.InvalidTopicException},
 	{controller.ErrNoTopic, kerr.UnknownTopicOrPartition},
 	{controller.ErrTooManyPartitions, kerr.PolicyViolation},
+	{controller.ErrPartitionCount, kerr.InvalidPartitions},
+	{controller.ErrNotMoving, kerr.NoReassignmentInProgress},
+	{controller.ErrNotLost, kerr.EligibleLeadersNotAvailable},
+	{controller.ErrUnavailable, kerr.RequestTimedOut},
+	{placement.ErrFactor, kerr.InvalidReplicationFactor},
+	{placement.ErrAssignment, kerr.InvalidReplicaAssignment},
+	{placement.ErrTooManyShards, kerr.PolicyViolation},
+	{placement.ErrNotReady, kerr.NotController},
 	// Stored data that is damaged or missing will not mend itself, so the application must hear of it.
 	{codec.ErrDamaged, kerr.CorruptMessage},
 	{remote.ErrNotFound, kerr.CorruptMessage},

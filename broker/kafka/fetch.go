@@ -27,6 +27,8 @@ const (
 	// Once a fetch has records, it waits only this much longer for cold partitions. Their downloads go on.
 	coldGrace    = 5 * time.Millisecond
 	maxColdReads = 64
+	// From this version a client can be sent to a follower (KIP-392).
+	followerFetchSince = 11
 )
 
 // fetching is one fetch request being answered.
@@ -35,6 +37,10 @@ type fetching struct {
 	parts    []fetchPart // in the request's order
 	maxBytes int
 	bytes    int
+	// rack is the client's. With anyReplica set, it understands an answer from a follower.
+	rack       string
+	anyReplica bool
+	nodes      *directory.Map
 }
 
 type fetchPart struct {
@@ -43,11 +49,16 @@ type fetchPart struct {
 	view    tiering.Partition
 	records tiering.Records
 	err     error
+	// follows is set if view is a follower's. With elsewhere set, the client is sent to the node in nearest.
+	follows, elsewhere bool
+	nearest            int32
 }
 
-func (p *fetchPart) isCold() bool { return p.err == nil && p.FetchOffset < p.view.HotStart() }
+func (p *fetchPart) isCold() bool { return p.hasRecords() && p.FetchOffset < p.view.HotStart() }
 
-func (p *fetchPart) hasRecords() bool { return p.err == nil && p.FetchOffset < p.view.End }
+func (p *fetchPart) hasRecords() bool {
+	return p.err == nil && !p.elsewhere && p.FetchOffset < p.view.End
+}
 
 func (p *fetchPart) request(room int, first bool) tiering.Request {
 	return tiering.Request{Offset: p.FetchOffset, MaxBytes: min(int(p.PartitionMaxBytes), room), AtLeastOne: first}
@@ -61,6 +72,7 @@ func (s *Server) fetch(ctx context.Context, req *request, message *kmsg.FetchReq
 		return req.reply(resp)
 	}
 	f := &fetching{viewer: viewer{Server: s}, maxBytes: min(int(message.MaxBytes), maxFetchBytes)}
+	f.rack, f.anyReplica = message.Rack, req.version >= followerFetchSince
 	topics := s.Directory.Topics()
 	for _, t := range message.Topics {
 		ref := byNameOrID(topics, req.version, t.Topic, t.TopicID)
@@ -72,6 +84,7 @@ func (s *Server) fetch(ctx context.Context, req *request, message *kmsg.FetchReq
 	}
 	began, wait := time.Now(), min(time.Duration(message.MaxWaitMillis)*time.Millisecond, maxWait)
 	f.poll(ctx, min(int(message.MinBytes), f.maxBytes), wait)
+	f.redirect(ctx, min(wait, routeWait))
 	if slices.ContainsFunc(f.parts, func(p fetchPart) bool { return !p.isCold() }) {
 		wait = 0 // an error, or a record that arrives meanwhile, must not wait long for the bucket
 	}
@@ -97,9 +110,10 @@ func (f *fetching) poll(ctx context.Context, minBytes int, wait time.Duration) {
 	defer timeout.Stop()
 	for i := range f.parts {
 		place := f.parts[i].place
-		bells := f.Directory.Bells(place)
-		bells.Add(place.ID, bell)
-		defer bells.Remove(place.ID, bell)
+		if bells := f.Directory.Bells(place); bells != nil {
+			bells.Add(place.ID, bell)
+			defer bells.Remove(place.ID, bell)
+		}
 	}
 	for !f.look(ctx, minBytes) {
 		select {
@@ -118,17 +132,51 @@ func (f *fetching) look(ctx context.Context, minBytes int) (ready bool) {
 	for i := range f.parts {
 		p := &f.parts[i]
 		if p.err == nil {
-			beyondEnd := func(view *tiering.Partition) bool { return p.FetchOffset > view.End }
-			p.view, p.err = f.view(ctx, p.place, p.CurrentLeaderEpoch, beyondEnd)
-			if p.err == nil && (p.FetchOffset < p.view.Start || beyondEnd(&p.view)) {
-				p.err = kerr.OffsetOutOfRange
-			}
+			f.lookAt(ctx, p)
 		}
-		if ready = ready || p.err != nil || p.isCold(); !ready && available < minBytes {
+		if ready = ready || p.err != nil || p.elsewhere || p.isCold(); !ready && available < minBytes {
 			available += p.view.HotBytesFrom(p.FetchOffset, min(minBytes, max(1, int(p.PartitionMaxBytes))))
 		}
 	}
 	return ready || available >= minBytes || len(f.parts) == 0
+}
+
+func (f *fetching) lookAt(ctx context.Context, p *fetchPart) {
+	beyondEnd := func(view *tiering.Partition) bool { return p.FetchOffset > view.End }
+	p.view, p.err = f.view(ctx, p.place, p.CurrentLeaderEpoch, beyondEnd)
+	if p.follows = false; errors.Is(p.err, kerr.NotLeaderForPartition) && f.anyReplica {
+		if replica := f.Directory.Replica(p.place); replica != nil {
+			if p.view, p.follows = replica.FollowerPartition(p.place.ID); p.follows {
+				p.err = checkEpoch(&p.view, p.CurrentLeaderEpoch)
+			}
+		}
+	}
+	switch {
+	case p.err != nil:
+	case p.FetchOffset < p.view.Start || beyondEnd(&p.view) && !p.follows:
+		p.err = kerr.OffsetOutOfRange
+	case f.rack != "" && !p.follows && !p.place.Topic.Followed:
+		if f.nodes == nil {
+			f.nodes = f.Directory.Map()
+		}
+		p.nearest, p.elsewhere = f.nodes.Nearest(p.place, f.rack)
+	}
+}
+
+// redirect prepares the answer for the partitions that only another node can serve.
+func (f *fetching) redirect(ctx context.Context, wait time.Duration) {
+	for i := range f.parts {
+		// Only the leader can tell an offset that is out of range from one that has not got here yet.
+		if p := &f.parts[i]; p.err == nil && p.follows && p.FetchOffset > p.view.End {
+			p.err = kerr.NotLeaderForPartition
+		}
+	}
+	i := slices.IndexFunc(f.parts, func(p fetchPart) bool { return errors.Is(p.err, kerr.NotLeaderForPartition) && !p.place.Topic.Followed })
+	if i >= 0 && !slices.ContainsFunc(f.parts, func(p fetchPart) bool { return p.hasRecords() }) {
+		ctx, cancel := context.WithTimeout(ctx, wait)
+		defer cancel()
+		f.Directory.AwaitRoute(ctx, f.parts[i].place)
+	}
 }
 
 // read takes hot partitions first, so that a slow bucket cannot starve them. They leave cold ones half the room.
@@ -203,5 +251,8 @@ func (f *fetching) readPart(ctx context.Context, p *fetchPart, req tiering.Reque
 	if p.records, err = f.Reader.Read(ctx, &p.view, req); err != nil && ctx.Err() == nil && !errors.Is(err, hot.ErrGone) {
 		p.err = err
 		f.complain("cannot read records", slog.String("topic", p.place.Topic.Name), slog.Any("error", err))
+	}
+	if replica := f.Directory.Replica(p.place); replica != nil && !p.follows {
+		replica.Count(p.place.ID, len(p.records.Data))
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 const (
 	fetchStorageErrorSince = 6
+	fetchEndpointsSince    = 16
 	// Records smaller than this are copied into the frame, which is cheaper than another piece.
 	minPiece = 2 << 10
 )
@@ -26,7 +27,7 @@ func (f *fetching) encode(req *request, message *kmsg.FetchRequest) reply {
 		w.b = kbin.AppendInt32(kbin.AppendInt16(w.b, 0), 0) // error and session
 	}
 	w.length(len(message.Topics))
-	parts := f.parts
+	parts, moved := f.parts, redirects{}
 	for _, t := range message.Topics {
 		w.topic(&t)
 		for i := range t.Partitions {
@@ -35,11 +36,20 @@ func (f *fetching) encode(req *request, message *kmsg.FetchRequest) reply {
 				code, p.view.Start, p.view.End = f.partitionCode(req, p.err, fetchStorageErrorSince), -1, -1
 			}
 			w.partition(p, code, message.IsolationLevel == 1 && code == 0)
+			if w.flexible && p.err != nil && isMisdirected(p.err) {
+				w.leader(moved.leader(f.Directory, p.place.ID))
+			} else {
+				w.tags()
+			}
 		}
 		parts = parts[len(t.Partitions):]
 		w.tags()
 	}
-	w.tags()
+	if w.version >= fetchEndpointsSince && len(moved.brokers) > 0 {
+		w.endpoints(moved.brokers)
+	} else {
+		w.tags()
+	}
 	r := finishFrame(append(w.pieces, w.b)...)
 	r.held, r.release = f.bytes, func() {
 		for i := range f.parts {
@@ -72,15 +82,34 @@ func (w *fetchWriter) partition(p *fetchPart, code int16, readCommitted bool) {
 	} else {
 		w.length(-1)
 	}
-	if w.version >= 11 {
-		w.b = kbin.AppendInt32(w.b, -1) // preferred replica
+	if p.elsewhere && code == 0 {
+		w.b = kbin.AppendInt32(w.b, p.nearest)
+	} else if w.version >= followerFetchSince {
+		w.b = kbin.AppendInt32(w.b, -1)
 	}
 	if w.length(len(p.records.Data)); len(p.records.Data) < minPiece {
 		w.b = append(w.b, p.records.Data...)
 	} else {
 		w.pieces, w.b = append(w.pieces, w.b, p.records.Data), w.b[len(w.b):]
 	}
-	w.tags()
+}
+
+// onlyTag ends a structure with one tagged field.
+func (w *fetchWriter) onlyTag(tag byte, field []byte) {
+	w.b = append(kbin.AppendUvarint(append(w.b, 1, tag), uint32(len(field))), field...)
+}
+
+func (w *fetchWriter) leader(node, epoch int32) {
+	w.onlyTag(1, append(kbin.AppendInt32(kbin.AppendInt32(nil, node), epoch), 0))
+}
+
+func (w *fetchWriter) endpoints(brokers []kmsg.MetadataResponseBroker) {
+	field := kbin.AppendCompactArrayLen(nil, len(brokers))
+	for _, b := range brokers {
+		field = kbin.AppendInt32(kbin.AppendCompactString(kbin.AppendInt32(field, b.NodeID), b.Host), b.Port)
+		field = append(kbin.AppendCompactNullableString(field, b.Rack), 0)
+	}
+	w.onlyTag(0, field)
 }
 
 // length starts an array or bytes. -1 is null.

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"shadowlog/broker/controller"
+	"shadowlog/broker/cluster"
 	"shadowlog/internal/buffer"
 )
 
@@ -127,7 +127,7 @@ func (s *Server) decode(r *request, size int) error {
 	if err := r.message.ReadFrom(r.body); err != nil {
 		return fmt.Errorf("a %s request is malformed: %w", r.api.key.Name(), err)
 	}
-	if topicCount(r.message) > controller.MaxPartitions {
+	if topicCount(r.message) > cluster.MaxPartitions {
 		return fmt.Errorf("a %s request names more topics than a cluster can have", r.api.key.Name())
 	}
 	return nil

@@ -3,11 +3,15 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/cluster"
 	"shadowlog/broker/directory"
+	"shadowlog/broker/shard"
 	"shadowlog/shadowindex"
 	"shadowlog/tiering"
 )
@@ -15,7 +19,7 @@ import (
 const (
 	// topicIDsSince is the version from which Produce and Fetch name topics by ID.
 	topicIDsSince = 13
-	// A read replica waits this long for a fresh look at the origin's bucket.
+	// A node waits this long for a fresh look at the origin's bucket, or to hear that it still leads.
 	refreshTimeout = 5 * time.Second
 )
 
@@ -54,36 +58,92 @@ func (t topicRef) place(partition int32) (directory.Place, error) {
 // viewer looks at partitions for one request.
 type viewer struct {
 	*Server
-	refreshed  bool
-	refreshErr error
+	// refreshed holds how bringing each shard up to date went. The nil shard is the origin's bucket.
+	refreshed map[*shard.Shard]error
 }
 
-// view returns a partition, if the client's leader epoch is current or -1. A read replica may be behind a client
-// that has read from the origin, so when behind says so, it first looks at the origin's bucket afresh.
+// always is for an answer that must never be out of date on the origin.
+func always(place directory.Place) func(*tiering.Partition) bool {
+	return func(*tiering.Partition) bool { return !place.Topic.Followed }
+}
+
+// view returns a partition, if the client's leader epoch is current or -1. A read replica, or a leader that has
+// been deposed and does not know it, may be behind the client. So when behind says so, it first makes sure.
 func (v *viewer) view(ctx context.Context, place directory.Place, epoch int32, behind func(*tiering.Partition) bool) (tiering.Partition, error) {
 	p, served := v.Directory.Partition(place)
-	if place.Topic.Followed && served && (epoch > p.Epoch || behind != nil && behind(&p)) {
-		if err := v.refresh(ctx); err != nil {
-			return p, refuse(kerr.KafkaStorageError, fmt.Sprint("cannot read the origin's bucket: ", err))
+	if served && (place.Topic.Followed && epoch > p.Epoch || behind(&p)) {
+		if err := v.refresh(ctx, place); err != nil {
+			return p, err
 		}
 		p, served = v.Directory.Partition(place)
 	}
-	switch {
-	case !served:
+	if !served {
 		return p, kerr.NotLeaderForPartition
-	case epoch > p.Epoch:
-		return p, kerr.UnknownLeaderEpoch
-	case epoch != -1 && epoch < p.Epoch:
-		return p, kerr.FencedLeaderEpoch
 	}
-	return p, nil
+	return p, checkEpoch(&p, epoch)
 }
 
-func (v *viewer) refresh(ctx context.Context) error {
-	if !v.refreshed {
-		ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
-		defer cancel()
-		v.refreshed, v.refreshErr = true, v.Directory.Follower.Refresh(ctx)
+func checkEpoch(p *tiering.Partition, epoch int32) error {
+	switch {
+	case epoch > p.Epoch:
+		return kerr.UnknownLeaderEpoch
+	case epoch != -1 && epoch < p.Epoch:
+		return kerr.FencedLeaderEpoch
 	}
-	return v.refreshErr
+	return nil
+}
+
+func (v *viewer) refresh(ctx context.Context, place directory.Place) error {
+	replica := v.Directory.Replica(place)
+	err, tried := v.refreshed[replica]
+	if tried {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
+	defer cancel()
+	if place.Topic.Followed {
+		if err = v.Directory.Follower.Refresh(ctx); err != nil {
+			err = refuse(kerr.KafkaStorageError, fmt.Sprint("cannot read the origin's bucket: ", err))
+		}
+	} else if replica == nil || replica.Confirm(ctx) != nil {
+		err = kerr.NotLeaderForPartition
+	}
+	if v.refreshed == nil {
+		v.refreshed = map[*shard.Shard]error{}
+	}
+	v.refreshed[replica] = err
+	return err
+}
+
+// A request waits at most this long for a partition that is between leaders.
+const routeWait = time.Second
+
+// redirects tells clients the new leaders of partitions, which saves them a Metadata request (KIP-951).
+type redirects struct {
+	nodes   *directory.Map
+	brokers []kmsg.MetadataResponseBroker
+}
+
+func isMisdirected(err error) bool {
+	code := codeOf(err)
+	return code == kerr.NotLeaderForPartition.Code || code == kerr.FencedLeaderEpoch.Code
+}
+
+// leader returns -1 and -1 if there is none to tell of.
+func (r *redirects) leader(d *directory.Directory, id shadowindex.PartitionID) (node, epoch int32) {
+	place, exists := d.Topics().ByID[id.Topic].Place(id.Number)
+	if !exists {
+		return -1, -1
+	}
+	if r.nodes == nil {
+		r.nodes = d.Map()
+	}
+	route := r.nodes.Route(place)
+	if route.Leader == cluster.NoLeader {
+		return -1, -1
+	}
+	if !slices.ContainsFunc(r.brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == route.Leader }) {
+		r.brokers = append(r.brokers, brokerOf(r.nodes.Nodes[route.Leader]))
+	}
+	return route.Leader, route.Epoch
 }

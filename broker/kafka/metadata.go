@@ -3,14 +3,18 @@ package kafka
 import (
 	"context"
 	"maps"
+	"net"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/cluster"
 	"shadowlog/broker/controller"
 	"shadowlog/broker/directory"
+	"shadowlog/broker/placement"
 	"shadowlog/broker/topicconfig"
 	"shadowlog/shadowindex"
 )
@@ -38,8 +42,7 @@ func operations(ops ...kmsg.ACLOperation) (bits int32) {
 
 func (s *Server) metadata(ctx context.Context, req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	resp := kmsg.NewPtrMetadataResponse()
-	resp.Brokers = []kmsg.MetadataResponseBroker{{NodeID: s.NodeID, Host: s.Host, Port: s.Port}}
-	resp.ClusterID, resp.ControllerID = new(s.Cluster.String()), s.NodeID
+	resp.ClusterID, resp.ControllerID = new(s.Cluster.String()), s.NodeID // any node takes the controller's requests
 	if req.IncludeClusterAuthorizedOperations {
 		resp.AuthorizedOperations = clusterOperations
 	}
@@ -54,7 +57,10 @@ func (s *Server) metadata(ctx context.Context, req *kmsg.MetadataRequest) *kmsg.
 	if s.AutoCreate && (req.AllowAutoTopicCreation || req.Version < 4) {
 		s.autoCreate(ctx, names)
 	}
-	topics := s.Directory.Topics()
+	topics, nodes := s.Directory.Topics(), s.Directory.Map()
+	for _, id := range nodes.Up {
+		resp.Brokers = append(resp.Brokers, brokerOf(nodes.Nodes[id]))
+	}
 	if req.Topics == nil || len(req.Topics) == 0 && req.Version == 0 {
 		for name := range topics.ByName {
 			names[name] = nil
@@ -63,7 +69,7 @@ func (s *Server) metadata(ctx context.Context, req *kmsg.MetadataRequest) *kmsg.
 	add := func(t *directory.Topic, missing error, name *string, id shadowindex.ID) {
 		out := kmsg.NewMetadataResponseTopic()
 		if out.ErrorCode, out.Topic, out.TopicID = codeOf(missing), name, id; t != nil {
-			out.ErrorCode, out.Topic, out.TopicID, out.Partitions = 0, &t.Name, t.ID, s.describePartitions(t)
+			out.ErrorCode, out.Topic, out.TopicID, out.Partitions = 0, &t.Name, t.ID, describePartitions(nodes, t)
 		}
 		if req.IncludeTopicAuthorizedOperations && out.Topic != nil {
 			out.AuthorizedOperations = topicOperations
@@ -92,30 +98,69 @@ func (s *Server) autoCreate(ctx context.Context, names map[string]error) {
 	topics := s.Directory.Topics()
 	for _, name := range slices.Sorted(maps.Keys(names)) {
 		if topics.ByName[name] == nil && topicconfig.CheckNewName(name) == nil && len(specs) < maxCreated {
-			specs = append(specs, controller.Spec{ID: shadowindex.NewID(), Name: name, Partitions: s.DefaultPartitions})
+			specs = append(specs, controller.Spec{ID: shadowindex.NewID(), Name: name, Request: placement.Request{Count: s.DefaultPartitions}})
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, autoCreateWait)
 	defer cancel()
-	for i, err := range s.create(ctx, specs) {
+	for i, err := range s.create(ctx, specs, false) {
 		if code := codeOf(err); code == kerr.InvalidTopicException.Code || code == kerr.PolicyViolation.Code {
 			names[specs[i].Name] = err
 		}
 	}
 }
 
-func (s *Server) describePartitions(t *directory.Topic) []kmsg.MetadataResponseTopicPartition {
-	parts, self := make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions)), []int32{s.NodeID}
+func describePartitions(nodes *directory.Map, t *directory.Topic) []kmsg.MetadataResponseTopicPartition {
+	parts := make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions))
 	for i := range parts {
-		out := &parts[i]
-		out.Default()
-		out.Partition, out.Replicas, out.ISR = int32(i), self, self
-		place, _ := t.Place(out.Partition)
-		if p, served := s.Directory.Partition(place); served {
-			out.Leader, out.LeaderEpoch = s.NodeID, p.Epoch
-		} else {
-			out.Leader, out.ErrorCode = -1, kerr.LeaderNotAvailable.Code
+		place, _ := t.Place(int32(i))
+		route := nodes.Route(place)
+		parts[i] = kmsg.MetadataResponseTopicPartition{
+			Partition: int32(i), Leader: route.Leader, LeaderEpoch: route.Epoch, Replicas: route.Replicas, ISR: route.InSync, OfflineReplicas: route.Offline,
+		}
+		if route.Leader == cluster.NoLeader {
+			parts[i].ErrorCode = kerr.LeaderNotAvailable.Code
 		}
 	}
 	return parts
+}
+
+func brokerOf(n cluster.Node) kmsg.MetadataResponseBroker {
+	host, digits, _ := net.SplitHostPort(n.Kafka) // the node checked it before it registered
+	port, _ := strconv.ParseInt(digits, 10, 32)
+	b := kmsg.MetadataResponseBroker{NodeID: n.ID, Host: host, Port: int32(port)}
+	if n.Rack != "" {
+		b.Rack = &n.Rack
+	}
+	return b
+}
+
+// DescribeCluster's kinds of endpoint.
+const (
+	brokerEndpoints     = 1
+	controllerEndpoints = 2
+)
+
+func (s *Server) describeCluster(_ context.Context, req *kmsg.DescribeClusterRequest) *kmsg.DescribeClusterResponse {
+	resp := kmsg.NewPtrDescribeClusterResponse()
+	switch req.EndpointType {
+	case brokerEndpoints:
+	case controllerEndpoints:
+		resp.ErrorCode, resp.ErrorMessage = describe(refuse(kerr.MismatchedEndpointType, "this is a broker's endpoint, and the controller has none of its own"))
+		return resp
+	default:
+		resp.ErrorCode, resp.ErrorMessage = describe(refuse(kerr.UnsupportedEndpointType, "the endpoint type is neither broker nor controller"))
+		return resp
+	}
+	resp.ClusterID, resp.ControllerID = s.Cluster.String(), s.NodeID
+	if req.IncludeClusterAuthorizedOperations {
+		resp.ClusterAuthorizedOperations = clusterOperations
+	}
+	nodes := s.Directory.Map()
+	for _, id := range nodes.NodeIDs() {
+		if b, down := brokerOf(nodes.Nodes[id]), !slices.Contains(nodes.Up, id); !down || req.IncludeFencedBrokers {
+			resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: id, Host: b.Host, Port: b.Port, Rack: b.Rack, IsFenced: down})
+		}
+	}
+	return resp
 }

@@ -68,7 +68,7 @@ func (s *Server) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) 
 			case part.Timestamp < 0 && (!special || req.Version < since):
 				err = kerr.UnsupportedVersion
 			default:
-				p, err = v.view(ctx, place, part.CurrentLeaderEpoch, nil)
+				p, err = v.view(ctx, place, part.CurrentLeaderEpoch, always(place))
 			}
 			if out.Partition, out.ErrorCode = part.Partition, codeOf(err); err != nil {
 				continue
@@ -124,7 +124,7 @@ func (s *Server) offsetForLeaderEpoch(ctx context.Context, req *kmsg.OffsetForLe
 			place, err := byName(topics, t.Topic).place(part.Partition)
 			var p tiering.Partition
 			if err == nil {
-				// Only the newest epoch that a read replica knows can still grow.
+				// Only the newest epoch that this node knows can still grow.
 				p, err = v.view(ctx, place, part.CurrentLeaderEpoch, func(p *tiering.Partition) bool { return part.LeaderEpoch >= p.Epoch })
 			}
 			if out.ErrorCode = codeOf(err); err == nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"shadowlog/broker/directory"
+	"shadowlog/broker/raftgroup"
 	"shadowlog/broker/shard"
 	"shadowlog/internal/batch"
 	"shadowlog/internal/buffer"
@@ -20,6 +21,7 @@ import (
 const (
 	zstdSince                = 7
 	produceStorageErrorSince = 4
+	producerIDWait           = 2 * time.Second
 	// Decoding costs memory for each topic and partition, and none for records.
 	maxProduceEnvelope = 2 << 20
 	// A request keeps that memory until it is answered, so only those with a small envelope queue up.
@@ -37,16 +39,33 @@ type production struct {
 	open   atomic.Int32
 	memory int64
 	done   chan struct{}
+
+	// ctx is the connection's. Past deadline the request has timed out, and past patience it waits for no leader.
+	ctx                context.Context
+	deadline, patience time.Time
 }
 
 type outcome struct {
+	// Result is the shard's until done, if the batch was submitted. Otherwise refusal says why it was not.
 	shard.Result
+	refusal        error
+	place          directory.Place
 	appendTime     int64
 	bytes, records int
 }
 
+func (o *outcome) err(answered bool) error {
+	switch {
+	case o.refusal != nil:
+		return o.refusal
+	case !answered:
+		return refuse(kerr.RequestTimedOut, "a majority of the replicas has not synced the batch in time")
+	}
+	return o.Err
+}
+
 func (s *Server) startProduce(ctx context.Context, req *request) (func() (reply, error), error) {
-	p := &production{Server: s, req: req, message: req.message.(*kmsg.ProduceRequest), done: make(chan struct{})}
+	p := &production{Server: s, req: req, message: req.message.(*kmsg.ProduceRequest), done: make(chan struct{}), ctx: ctx}
 	envelope, err := measureEnvelope(req.body, req.version)
 	if err == nil {
 		req.pipelined, err = envelope <= maxPipelinedEnvelope, s.decode(req, envelope)
@@ -110,17 +129,27 @@ func (p *production) submit() {
 	p.outcomes = make([]outcome, 0, count)
 	p.open.Store(1)
 	defer p.appended()
-	topics, now, appends := p.Directory.Topics(), time.Now().UnixMilli(), map[*shard.Shard]*shard.Append{}
+	began := time.Now()
+	p.deadline = began.Add(max(time.Duration(p.message.TimeoutMillis)*time.Millisecond, routeWait))
+	topics, now, appends := p.Directory.Topics(), began.UnixMilli(), map[*shard.Shard]*shard.Append{}
 	for _, t := range p.message.Topics {
 		ref := byNameOrID(topics, p.req.version, t.Topic, t.TopicID)
 		for _, part := range t.Partitions {
 			p.outcomes = append(p.outcomes, outcome{appendTime: -1})
 			out := &p.outcomes[len(p.outcomes)-1]
 			place, err := ref.place(part.Partition)
-			if out.Err = p.check(place, err, part.Records, now); out.Err != nil {
+			if out.place, out.refusal = place, p.check(place, err, part.Records, now); out.refusal != nil {
 				continue
 			}
-			b, to := shard.Batch{Partition: place.ID, Data: part.Records, Result: &out.Result}, p.Directory.Shard(place)
+			to := p.Directory.Writable(place)
+			if to == nil {
+				if to = p.Directory.Writable(p.awaitRoute(place)); to == nil {
+					out.refusal = raftgroup.ErrNotLeader
+					continue
+				}
+			}
+			to.Count(place.ID, len(part.Records))
+			b := shard.Batch{Partition: place.ID, Data: part.Records, Result: &out.Result}
 			if out.bytes, out.records = len(b.Data), int(b.Data.Span()); place.Topic.Limits.LogAppendTime {
 				b.Data.SetLogAppendTime(now)
 				out.appendTime = now
@@ -137,6 +166,33 @@ func (p *production) submit() {
 	}
 	for to, a := range appends {
 		to.Submit(a)
+	}
+}
+
+// awaitRoute waits at most routeWait, for all of the request's partitions together.
+func (p *production) awaitRoute(place directory.Place) directory.Place {
+	if p.patience.IsZero() {
+		p.patience = time.Now().Add(routeWait)
+	}
+	ctx, cancel := context.WithDeadline(p.ctx, p.patience)
+	defer cancel()
+	return p.Directory.AwaitRoute(ctx, place)
+}
+
+// await reports false if the request timed out first. Its batches may still be committed.
+func (p *production) await() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+	}
+	timeout := time.NewTimer(time.Until(p.deadline))
+	defer timeout.Stop()
+	select {
+	case <-p.done:
+		return true
+	case <-timeout.C:
+		return false
 	}
 }
 
@@ -184,27 +240,32 @@ func (p *production) check(place directory.Place, unplaced error, b batch.Batch,
 }
 
 func (p *production) finish() (reply, error) {
-	<-p.done
-	resp, outcomes := kmsg.NewPtrProduceResponse(), p.outcomes
+	resp, outcomes, answered, moved := kmsg.NewPtrProduceResponse(), p.outcomes, p.await(), redirects{}
 	resp.Topics = make([]kmsg.ProduceResponseTopic, len(p.message.Topics))
 	var failure error
 	var bytes, records int
 	for i, t := range p.message.Topics {
 		parts := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
 		resp.Topics[i] = kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: parts}
-		for j, out := range outcomes[:len(parts)] {
-			part := &parts[j]
+		for j := range parts {
+			part, out := &parts[j], &outcomes[j]
 			part.Default()
 			part.Partition, part.BaseOffset = t.Partitions[j].Partition, -1
-			if out.Err != nil {
-				_, part.ErrorMessage = describe(out.Err)
-				part.ErrorCode, failure = p.partitionCode(p.req, out.Err, produceStorageErrorSince), out.Err
+			if err := out.err(answered); err != nil {
+				_, part.ErrorMessage = describe(err)
+				if part.ErrorCode, failure = p.partitionCode(p.req, err, produceStorageErrorSince), err; isMisdirected(err) {
+					p.awaitRoute(out.place)
+					part.CurrentLeader.LeaderID, part.CurrentLeader.LeaderEpoch = moved.leader(p.Directory, out.place.ID)
+				}
 				continue
 			}
 			part.BaseOffset, part.LogStartOffset, part.LogAppendTime = out.Offset, out.Start, out.appendTime
 			bytes, records = bytes+out.bytes, records+out.records
 		}
 		outcomes = outcomes[len(parts):]
+	}
+	for _, b := range moved.brokers {
+		resp.Brokers = append(resp.Brokers, kmsg.ProduceResponseBroker(b))
 	}
 	p.metrics.producedBytes.Add(float64(bytes))
 	p.metrics.producedRecords.Add(float64(records))
@@ -221,6 +282,8 @@ func (p *production) finish() (reply, error) {
 func (s *Server) initProducerID(ctx context.Context, req *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
 	resp := kmsg.NewPtrInitProducerIDResponse()
 	resp.ProducerID, resp.ProducerEpoch = -1, -1
+	ctx, cancel := context.WithTimeout(ctx, producerIDWait)
+	defer cancel()
 	if req.TransactionalID != nil || (req.ProducerID == -1) != (req.ProducerEpoch == -1) {
 		resp.ErrorCode = kerr.InvalidRequest.Code
 	} else if id, err := s.Directory.Controller.NewProducerID(ctx); err != nil {

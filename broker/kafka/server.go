@@ -37,9 +37,6 @@ type Options struct {
 	Reader    *tiering.Reader
 	Cluster   shadowindex.ID
 	NodeID    int32
-	// Host and Port are the address that clients are told to use.
-	Host string
-	Port int32
 	// AutoCreate makes a topic of DefaultPartitions when a client first asks for it.
 	AutoCreate        bool
 	DefaultPartitions int32

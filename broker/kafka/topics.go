@@ -1,50 +1,45 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"shadowlog/broker/controller"
 	"shadowlog/broker/directory"
-	"shadowlog/broker/raftgroup"
+	"shadowlog/broker/placement"
 	"shadowlog/broker/topicconfig"
 	"shadowlog/shadowindex"
 )
 
-// One request creates at most this many topics, since each takes a few KiB of reply.
-const maxCreated = 10_000
+const (
+	// One request creates at most this many topics, since each takes a few KiB of reply.
+	maxCreated = 10_000
+	// A reply waits at most this long for new partitions to have leaders.
+	leadersWait = 10 * time.Second
+)
 
 var errTooManyCreated = refuse(kerr.PolicyViolation, fmt.Sprintf("a request creates at most %d topics", maxCreated))
 
-// eachOrAll turns the controller's answer into an error for each of n topics.
-func eachOrAll(n int, each []error, all error) []error {
-	if errors.Is(all, raftgroup.ErrNotLeader) {
-		all = refuse(kerr.NotController, "the controller is not ready: try again")
+// create returns once the new topics take produce, or ctx ends.
+func (s *Server) create(ctx context.Context, specs []controller.Spec, dryRun bool) []error {
+	errs := s.Directory.Controller.CreateTopics(ctx, specs, dryRun)
+	ids := make([]shadowindex.ID, len(specs))
+	for i, spec := range specs {
+		ids[i] = spec.ID
 	}
-	if all != nil {
-		return slices.Repeat([]error{all}, n)
-	}
-	return each
+	s.awaitLeaders(ctx, ids)
+	return errs
 }
 
-// create returns once the new topics take produce, or ctx ends.
-func (s *Server) create(ctx context.Context, specs []controller.Spec) []error {
-	if len(specs) == 0 {
-		return nil
-	}
-	errs, err := s.Directory.Controller.CreateTopics(ctx, specs)
-	topics := s.Directory.Topics()
-	for _, spec := range specs {
-		if t := topics.ByID[spec.ID]; t != nil {
-			_ = s.Directory.AwaitServing(ctx, t) // the topic exists either way, and Metadata tells when it has leaders
-		}
-	}
-	return eachOrAll(len(specs), errs, err)
+func (s *Server) awaitLeaders(ctx context.Context, topics []shadowindex.ID) {
+	ctx, cancel := context.WithTimeout(ctx, leadersWait)
+	defer cancel()
+	_ = s.Directory.AwaitServing(ctx, topics) // the partitions exist either way, and Metadata tells when they have leaders
 }
 
 func (s *Server) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
@@ -62,7 +57,7 @@ func (s *Server) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest
 		case times == 0:
 			continue
 		case times > 1:
-			asked[t.Topic], err = 0, refuse(kerr.InvalidRequest, "the request names the topic more than once")
+			asked[t.Topic], err = 0, errNamedTwice
 		case len(req.Topics) > maxCreated:
 			err = errTooManyCreated
 		case err == nil:
@@ -73,18 +68,16 @@ func (s *Server) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest
 		out.ErrorCode, out.ErrorMessage = describe(err)
 		resp.Topics = append(resp.Topics, out)
 	}
-	var errs []error
-	if req.ValidateOnly {
-		errs = s.Directory.Controller.View().Check(specs)
-	} else {
-		errs = s.create(ctx, specs)
-	}
+	errs, factor := s.create(ctx, specs, req.ValidateOnly), s.Directory.Controller.View().DefaultFactor()
 	for i, spec := range specs {
 		out := &resp.Topics[places[i]]
 		if out.ErrorCode, out.ErrorMessage = describe(errs[i]); errs[i] != nil {
 			continue
 		}
-		out.TopicID, out.NumPartitions, out.ReplicationFactor = spec.ID, spec.Partitions, 1
+		out.TopicID, out.NumPartitions, out.ReplicationFactor = spec.ID, spec.Count, int16(cmp.Or(spec.Factor, factor))
+		if spec.Assignment != nil {
+			out.ReplicationFactor = int16(len(spec.Assignment[0]))
+		}
 		for _, c := range topicConfigs(spec.Configs, false) {
 			out.Configs = append(out.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: c.Name, Value: c.Value, Source: int8(c.Source)})
 		}
@@ -97,7 +90,8 @@ func (s *Server) newSpec(t kmsg.CreateTopicsRequestTopic) (spec controller.Spec,
 	if err := topicconfig.CheckNewName(t.Topic); err != nil {
 		return spec, refuse(kerr.InvalidTopicException, err.Error())
 	}
-	if s.Directory.Topics().ByName[t.Topic] != nil {
+	// Of the cluster's own topics the controller knows best.
+	if other := s.Directory.Topics().ByName[t.Topic]; other != nil && other.Followed {
 		return spec, controller.ErrTopicExists
 	}
 	for _, c := range t.Configs {
@@ -108,37 +102,92 @@ func (s *Server) newSpec(t kmsg.CreateTopicsRequestTopic) (spec controller.Spec,
 			return spec, refuse(kerr.InvalidConfig, err.Error())
 		}
 	}
-	spec.Partitions, err = s.partitionCount(t)
+	spec.Request, err = s.placementOf(t)
+	spec.Dedicated = topicconfig.IsDedicated(spec.Configs)
 	return spec, err
 }
 
-func (s *Server) partitionCount(t kmsg.CreateTopicsRequestTopic) (int32, error) {
+func (s *Server) placementOf(t kmsg.CreateTopicsRequestTopic) (req placement.Request, _ error) {
 	switch {
 	case len(t.ReplicaAssignment) > 0 && (t.NumPartitions != -1 || t.ReplicationFactor != -1):
-		return 0, refuse(kerr.InvalidRequest, "give either a replica assignment, or a partition count and replication factor")
-	case len(t.ReplicaAssignment) > 0:
-		return int32(len(t.ReplicaAssignment)), s.checkAssignment(t.ReplicaAssignment)
+		return req, refuse(kerr.InvalidRequest, "give either a replica assignment, or a partition count and replication factor")
 	case t.NumPartitions < 1 && t.NumPartitions != -1:
-		return 0, refuse(kerr.InvalidPartitions, "a topic needs at least 1 partition")
-	case t.ReplicationFactor != -1 && t.ReplicationFactor != 1:
-		return 0, refuse(kerr.InvalidReplicationFactor, fmt.Sprintf("replication factor %d cannot be met by 1 node", t.ReplicationFactor))
-	case t.NumPartitions == -1:
-		return s.DefaultPartitions, nil
+		return req, refuse(kerr.InvalidPartitions, "a topic needs at least 1 partition")
+	case t.ReplicationFactor < 1 && t.ReplicationFactor != -1:
+		return req, refuse(kerr.InvalidReplicationFactor, "the replication factor must be at least 1, or -1 for the default")
+	case len(t.ReplicaAssignment) == 0:
+		return placement.Request{Count: cmp.Or(max(t.NumPartitions, 0), s.DefaultPartitions), Factor: max(int32(t.ReplicationFactor), 0)}, nil
 	}
-	return t.NumPartitions, nil
+	req = placement.Request{Count: int32(len(t.ReplicaAssignment)), Assignment: make([][]int32, len(t.ReplicaAssignment))}
+	for _, a := range t.ReplicaAssignment {
+		if a.Partition < 0 || a.Partition >= req.Count || req.Assignment[a.Partition] != nil {
+			return req, refuse(kerr.InvalidReplicaAssignment, "partitions must be numbered from 0, each once")
+		}
+		req.Assignment[a.Partition] = append([]int32{}, a.Replicas...)
+	}
+	return req, nil
 }
 
-func (s *Server) checkAssignment(assignment []kmsg.CreateTopicsRequestTopicReplicaAssignment) error {
-	seen := make([]bool, len(assignment))
-	for _, a := range assignment {
-		if a.Partition < 0 || int(a.Partition) >= len(seen) || seen[a.Partition] {
-			return refuse(kerr.InvalidReplicaAssignment, "partitions must be numbered from 0, each once")
-		}
-		if seen[a.Partition] = true; !slices.Equal(a.Replicas, []int32{s.NodeID}) {
-			return refuse(kerr.InvalidReplicaAssignment, fmt.Sprintf("partition %d must be on node %d, the only one", a.Partition, s.NodeID))
-		}
+// ownTopic refuses to change a topic that is unknown, or that is the origin's.
+func ownTopic(ref topicRef) (*directory.Topic, error) {
+	switch {
+	case ref.topic == nil:
+		return nil, ref.unknown
+	case ref.topic.Followed:
+		return nil, refuse(kerr.PolicyViolation, fmt.Sprintf("topic %q is read-only on this read replica: change it at its origin", ref.topic.Name))
 	}
-	return nil
+	return ref.topic, nil
+}
+
+var errNamedTwice = refuse(kerr.InvalidRequest, "the request names the topic more than once")
+
+func (s *Server) createPartitions(ctx context.Context, req *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
+	ctx, cancel := withTimeout(ctx, req.TimeoutMillis)
+	defer cancel()
+	stale := s.Directory.Controller.Sync(ctx)
+	resp, topics, asked := kmsg.NewPtrCreatePartitionsResponse(), s.Directory.Topics(), map[string]int{}
+	for _, t := range req.Topics {
+		asked[t.Topic]++
+	}
+	var growths []controller.Growth
+	var ids []shadowindex.ID
+	var places []int // of each growth, in resp.Topics
+	for _, t := range req.Topics {
+		growth, err := newGrowth(topics, t)
+		switch times := asked[t.Topic]; {
+		case times == 0:
+			continue
+		case times > 1:
+			asked[t.Topic], err = 0, errNamedTwice
+		case stale != nil:
+			err = stale
+		case err == nil:
+			growths, ids, places = append(growths, growth), append(ids, growth.ID), append(places, len(resp.Topics))
+		}
+		out := kmsg.CreatePartitionsResponseTopic{Topic: t.Topic}
+		out.ErrorCode, out.ErrorMessage = describe(err)
+		resp.Topics = append(resp.Topics, out)
+	}
+	for i, err := range s.Directory.Controller.CreatePartitions(ctx, growths, req.ValidateOnly) {
+		resp.Topics[places[i]].ErrorCode, resp.Topics[places[i]].ErrorMessage = describe(err)
+	}
+	s.awaitLeaders(ctx, ids)
+	return resp
+}
+
+func newGrowth(topics *directory.Topics, req kmsg.CreatePartitionsRequestTopic) (controller.Growth, error) {
+	t, err := ownTopic(byName(topics, req.Topic))
+	if err != nil {
+		return controller.Growth{}, err
+	}
+	g := controller.Growth{ID: t.ID, From: int32(len(t.Partitions)), To: req.Count}
+	for _, a := range req.Assignment {
+		g.Assignment = append(g.Assignment, a.Replicas)
+	}
+	if req.Assignment != nil && g.To > g.From && len(req.Assignment) != int(g.To-g.From) {
+		return g, refuse(kerr.InvalidReplicaAssignment, fmt.Sprintf("%d partitions are added, and %d assignments given", g.To-g.From, len(req.Assignment)))
+	}
+	return g, nil
 }
 
 // deletion is a topic as DeleteTopics names it.
@@ -153,18 +202,16 @@ func (d deletion) find(topics *directory.Topics) (*directory.Topic, error) {
 	if d.named {
 		ref = byName(topics, d.name)
 	}
-	switch {
-	case d.named == (d.id != shadowindex.ID{}):
+	if d.named == (d.id != shadowindex.ID{}) {
 		return nil, refuse(kerr.InvalidRequest, "give either a topic's name or its ID")
-	case ref.topic == nil:
-		return nil, ref.unknown
-	case ref.topic.Followed:
-		return nil, refuse(kerr.PolicyViolation, fmt.Sprintf("topic %q is read-only on this read replica: delete it at its origin", ref.topic.Name))
 	}
-	return ref.topic, nil
+	return ownTopic(ref)
 }
 
 func (s *Server) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
+	ctx, cancel := withTimeout(ctx, req.TimeoutMillis)
+	defer cancel()
+	stale := s.Directory.Controller.Sync(ctx)
 	resp, topics, asked := kmsg.NewPtrDeleteTopicsResponse(), s.Directory.Topics(), map[deletion]int{}
 	for i := range req.TopicNames {
 		req.Topics = append(req.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &req.TopicNames[i]})
@@ -186,18 +233,16 @@ func (s *Server) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest
 		out := &resp.Topics[i]
 		t, err := d.find(topics)
 		if asked[d] > 1 {
-			err = refuse(kerr.InvalidRequest, "the request names the topic more than once")
+			err = errNamedTwice
 		}
+		err = cmp.Or(stale, err)
 		if out.ErrorCode, out.ErrorMessage = describe(err); err == nil {
 			out.Topic, out.TopicID = &t.Name, t.ID
 			ids, outs = append(ids, t.ID), append(outs, out)
 		}
 	}
-	if len(ids) > 0 {
-		each, all := s.Directory.Controller.DeleteTopics(ctx, ids)
-		for i, err := range eachOrAll(len(ids), each, all) {
-			outs[i].ErrorCode, outs[i].ErrorMessage = describe(err)
-		}
+	for i, err := range s.Directory.Controller.DeleteTopics(ctx, ids) {
+		outs[i].ErrorCode, outs[i].ErrorMessage = describe(err)
 	}
 	return resp
 }

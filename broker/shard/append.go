@@ -49,7 +49,22 @@ func (a *Append) Add(b Batch) bool {
 }
 
 // Submit queues an append behind the earlier ones. It blocks while the queue is full.
-func (s *Shard) Submit(a *Append) { s.queue <- a }
+func (s *Shard) Submit(a *Append) {
+	s.submitting.RLock()
+	defer s.submitting.RUnlock()
+	if s.closed {
+		answer([]*Append{a}, nil, raftgroup.ErrNotLeader)
+		return
+	}
+	s.queue <- a
+}
+
+// drain returns once every append that is queued has been answered.
+func (s *Shard) drain() {
+	done := make(chan struct{})
+	s.Submit(&Append{size: 1, Done: func() { close(done) }})
+	<-done
+}
 
 // flight is an entry that Raft has not answered yet.
 type flight struct {
@@ -151,7 +166,7 @@ func (p *packer) land(size int64) { p.inFlight, p.bytesInFlight = p.inFlight-1, 
 
 func (s *Shard) refusal(size int64) error {
 	switch {
-	case !s.group.Log.Admits(size):
+	case !s.group.Log.Admits(size) || s.group.QuorumFull():
 		return raftgroup.ErrDiskFull
 	case !s.Serving():
 		return raftgroup.ErrNotLeader

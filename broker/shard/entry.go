@@ -20,14 +20,9 @@ const (
 	kindIntend
 	kindCommit
 	kindRecord
+	kindArrive
+	kindWitness
 )
-
-func newEntry(kind uint64, fields func(*codec.Writer)) []byte {
-	var w codec.Writer
-	w.Uint(kind)
-	fields(&w)
-	return w.B
-}
 
 const (
 	maxProduceHeader = 1 + 2*binary.MaxVarintLen64
@@ -62,74 +57,35 @@ func decodeBatch(r *codec.Reader) (_ shadowindex.PartitionID, _ batch.Batch, ok 
 	return id, data, ok
 }
 
-// floors are where an incarnation's leader epochs and producer IDs start.
-type floors struct {
-	epoch      int32
-	producerID int64
+func adoptEntry(first *shadowindex.Shard, firstProducerID int64) []byte {
+	return codec.Tagged(kindAdopt, func(w *codec.Writer) { w.Bytes(first.Checkpoint()); w.Int(firstProducerID) })
 }
 
-func (f floors) encode(w *codec.Writer) { w.Int(int64(f.epoch)); w.Int(f.producerID) }
+func leadEntry() []byte { return codec.Tagged(kindLead, func(*codec.Writer) {}) }
 
-func decodeFloors(r *codec.Reader) floors { return floors{r.Int32(), r.Int()} }
-
-func adoptEntry(first *shadowindex.Shard, f floors) []byte {
-	return newEntry(kindAdopt, func(w *codec.Writer) { w.Bytes(first.Checkpoint()); f.encode(w) })
-}
-
-func leadEntry() []byte { return newEntry(kindLead, func(*codec.Writer) {}) }
-
-// assignment makes the shard's partitions match a version of the catalog.
-type assignment struct {
-	version uint64
-	open    []opening
-	drop    []shadowindex.PartitionID
-}
-
-type opening struct {
-	id             shadowindex.PartitionID
-	generation     uint32
-	forgottenBelow int64
-}
-
-func (a assignment) entry() []byte {
-	return newEntry(kindAssign, func(w *codec.Writer) {
-		w.Uint(a.version)
-		codec.WriteList(w, a.open, func(o opening, w *codec.Writer) {
-			o.id.Encode(w)
-			w.Uint(uint64(o.generation))
-			w.Int(o.forgottenBelow)
-		})
-		codec.WriteList(w, a.drop, shadowindex.PartitionID.Encode)
-	})
-}
-
-func decodeAssignment(r *codec.Reader) assignment {
-	return assignment{
-		version: r.Uint(),
-		open: codec.ReadList(r, func(r *codec.Reader) opening {
-			return opening{shadowindex.DecodePartitionID(r), r.Uint32(), r.Int()}
-		}),
-		drop: codec.ReadList(r, shadowindex.DecodePartitionID),
-	}
+func witnessEntry(version uint64) []byte {
+	return codec.Tagged(kindWitness, func(w *codec.Writer) { w.Uint(version) })
 }
 
 func expireEntry(before int64) []byte {
-	return newEntry(kindExpire, func(w *codec.Writer) { w.Int(before) })
+	return codec.Tagged(kindExpire, func(w *codec.Writer) { w.Int(before) })
 }
 
-func sealEntry(time int64) []byte { return newEntry(kindSeal, func(w *codec.Writer) { w.Int(time) }) }
+func sealEntry(time int64) []byte {
+	return codec.Tagged(kindSeal, func(w *codec.Writer) { w.Int(time) })
+}
 
 func intendEntry(seal uint64, segments []shadowindex.SegmentID) []byte {
-	return newEntry(kindIntend, func(w *codec.Writer) {
+	return codec.Tagged(kindIntend, func(w *codec.Writer) {
 		w.Uint(seal)
 		codec.WriteList(w, segments, shadowindex.SegmentID.Encode)
 	})
 }
 
 func commitEntry(manifest []byte) []byte {
-	return newEntry(kindCommit, func(w *codec.Writer) { w.Bytes(manifest) })
+	return codec.Tagged(kindCommit, func(w *codec.Writer) { w.Bytes(manifest) })
 }
 
 func recordEntry(number uint64) []byte {
-	return newEntry(kindRecord, func(w *codec.Writer) { w.Uint(number) })
+	return codec.Tagged(kindRecord, func(w *codec.Writer) { w.Uint(number) })
 }

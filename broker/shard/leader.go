@@ -2,12 +2,14 @@ package shard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"shadowlog/archiver"
+	"shadowlog/broker/cluster"
 	"shadowlog/internal/hot"
 	"shadowlog/internal/wake"
 	"shadowlog/shadowindex"
@@ -19,6 +21,7 @@ const (
 	maxTimedSeals = 2
 	// Producers are looked over this many times in one expiry period.
 	expiryChecks = 24
+	stepRetry    = 20 * time.Millisecond
 )
 
 // do commits an entry that holds no batch. It skips the producers' queue, and the disk reserve.
@@ -31,17 +34,20 @@ func (s *Shard) do(ctx context.Context, entry []byte) error {
 }
 
 func (s *Shard) lead(ctx context.Context) error {
+	s.opts.Announce() // a new shard's members are added by whoever leads it
 	if err := s.takeOffice(ctx); err != nil {
 		return err
 	}
-	s.setServing(true)
-	defer s.setServing(false)
+	s.setServing(look(s.machine, func(s *state) uint64 { return s.term }))
+	defer s.setServing(0)
 	jobs, ctx := errgroup.WithContext(ctx)
-	jobs.Go(func() error { return s.followCatalog(ctx) })
+	for _, step := range []func(context.Context, *cluster.View) (again bool, _ error){s.matchCatalog, s.handOver, s.takeOver, s.confirmArrivals} {
+		jobs.Go(func() error { return s.onEachView(ctx, step) })
+	}
 	jobs.Go(func() error { return s.sealOnTime(ctx) })
 	jobs.Go(func() error { return s.expireProducers(ctx) })
 	jobs.Go(func() error {
-		err := s.opts.Archiver.RunShard(ctx, archive{s}, s.opts.Catalog.AwaitPublished)
+		err := s.opts.Archiver.RunShard(ctx, archive{s}, s.opts.Controller.AwaitPublished)
 		if archiver.IsFatal(err) {
 			s.opts.Group.Fail(err)
 		}
@@ -51,52 +57,99 @@ func (s *Shard) lead(ctx context.Context) error {
 }
 
 // takeOffice commits an entry in the new term, which is what raises the partitions' leader epochs.
-func (s *Shard) takeOffice(ctx context.Context) error {
+func (s *Shard) takeOffice(ctx context.Context) (err error) {
 	entry := leadEntry()
-	if source := s.opts.Source; !look(s.machine, func(s *state) bool { return s.adopted }) {
-		first, err := source.FirstShard(ctx, s.opts.ID)
-		if err != nil {
-			if err = fmt.Errorf("cannot load the restored state: %w", err); tiering.IsPermanent(err) {
-				s.opts.Group.Fail(err)
-			}
+	if !look(s.machine, func(s *state) bool { return s.adopted }) {
+		if entry, err = s.firstEntry(ctx); err != nil {
 			return err
 		}
-		entry = adoptEntry(first, floors{source.FirstEpoch(), source.FirstProducerID()})
 	}
 	if err := s.do(ctx, entry); err != nil {
 		return err
 	}
-	return s.matchCatalog(ctx)
+	_, err = s.matchCatalog(ctx, s.opts.Controller.View())
+	return err
 }
 
-func (s *Shard) setServing(serving bool) {
-	s.serving.Store(serving)
+// firstEntry waits until the controller has made this life of the shard the one that counts, and loads its history.
+func (s *Shard) firstEntry(ctx context.Context) ([]byte, error) {
+	var group cluster.Group
+	err := s.opts.Controller.Changed().Until(ctx, func() bool {
+		group = s.opts.Controller.View().Groups[s.opts.ID]
+		return group.Founded && group.Life == s.group.Life()
+	})
+	if err != nil {
+		return nil, err
+	}
+	load, firstProducerID := s.opts.Source.FirstShard, s.opts.Source.FirstProducerID()
+	if group.Lost {
+		load, firstProducerID = s.opts.Source.LastShard, s.opts.Controller.NextProducerID()
+	}
+	first, err := load(ctx, s.opts.ID)
+	if err != nil {
+		if err = fmt.Errorf("%w of %s: %w", tiering.ErrNoHistory, s.opts.ID, err); tiering.IsPermanent(err) {
+			s.opts.Group.Fail(err)
+		}
+		return nil, err
+	}
+	return adoptEntry(first, firstProducerID), nil
+}
+
+func (s *Shard) setServing(term uint64) {
+	s.serving.Store(term)
 	s.machine.changed.Fire()
 	s.machine.bells.RingAll()
+	s.opts.Announce()
 }
 
-func (s *Shard) matchCatalog(ctx context.Context) error {
-	catalog := s.opts.Catalog.Contents()
-	a := look(s.machine, func(s *state) assignment { return s.reassignment(catalog) })
-	if len(a.open)+len(a.drop) == 0 {
+// onEachView runs step for each new view, and after a pause when it asks to run again.
+func (s *Shard) onEachView(ctx context.Context, step func(context.Context, *cluster.View) (again bool, _ error)) error {
+	for c := s.opts.Controller; ; {
+		view := c.View()
+		again, err := step(ctx, view)
+		switch {
+		case err != nil:
+		case !again:
+			err = c.Changed().Until(ctx, func() bool { return c.View() != view })
+		case !wake.Sleep(ctx, stepRetry):
+			err = context.Cause(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *Shard) matchCatalog(ctx context.Context, view *cluster.View) (again bool, err error) {
+	s.matching.Lock()
+	defer s.matching.Unlock()
+	a := look(s.machine, func(s *state) assignment { return s.reassignment(view) })
+	if !a.isEmpty() {
+		if err := s.do(ctx, a.entry()); err != nil {
+			return errors.Is(err, errOldView), ignore(err, errOldView)
+		}
+	}
+	s.traffic.forget(a.close)
+	s.matched.Store(max(s.matched.Load(), view.Version))
+	s.opts.Announce()
+	if len(a.close) > 0 && !s.isArchived(a.close) {
+		err = s.Seal(ctx) // a batch got past the pause, and the next shard is waiting for it
+	}
+	return false, err
+}
+
+func ignore(err, harmless error) error {
+	if errors.Is(err, harmless) {
 		return nil
 	}
-	return s.do(ctx, a.entry())
+	return err
 }
 
-func (s *Shard) followCatalog(ctx context.Context) error {
-	for {
-		version := s.opts.Catalog.Contents().Version
-		if err := s.matchCatalog(ctx); err != nil {
-			return err
-		}
-		if err := s.opts.Catalog.Changed().Until(ctx, func() bool { return s.opts.Catalog.Contents().Version != version }); err != nil {
-			return err
-		}
+// Seal starts the archiving of all that is committed, without waiting for the interval.
+func (s *Shard) Seal(ctx context.Context) error {
+	if !look(s.machine, (*state).hasUnsealed) {
+		return nil
 	}
-}
-
-func (s *Shard) seal(ctx context.Context) error {
 	s.sinceSeal.Store(0)
 	return s.do(ctx, sealEntry(time.Now().UnixMilli()))
 }
@@ -116,7 +169,7 @@ func (s *Shard) sealOnTime(ctx context.Context) error {
 		if err := s.machine.until(ctx, func(s *state) bool { return len(s.seals) < maxTimedSeals }); err != nil {
 			return err
 		}
-		if err := s.seal(ctx); err != nil {
+		if err := s.Seal(ctx); err != nil {
 			return err
 		}
 	}
@@ -170,5 +223,6 @@ func (a archive) Commit(ctx context.Context, manifest []byte) error {
 
 func (a archive) Record(ctx context.Context, number uint64) error {
 	defer a.group.Tidy()
+	defer a.announceIfEmpty()
 	return a.do(ctx, recordEntry(number))
 }

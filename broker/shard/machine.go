@@ -55,11 +55,12 @@ func (m *machine) Snapshot() func(context.Context) ([]byte, error) {
 	}
 }
 
-func (m *machine) Restore(snapshot []byte) error {
+func (m *machine) Restore(snapshot []byte, first uint64) error {
 	restored, err := decodeState(snapshot)
 	if err != nil {
 		return err
 	}
+	restored.trim(first)
 	m.mu.Lock()
 	m.state = restored
 	m.mu.Unlock()

@@ -22,22 +22,24 @@ var (
 // Past this many producers, a partition forgets the tenth that wrote longest ago.
 const maxProducers = 50_000
 
-// partition is a partition as of the last applied entry. Its extents are in the published state, not here.
+// partition is a partition as of the last applied entry. Its extents are in the published state. Only those that
+// came with a hand-over are here, until they are published.
 type partition struct {
 	shadowindex.Partition
-	// The leader epoch is baseEpoch in openTerm, and rises with the term.
-	baseEpoch int32
-	openTerm  uint64
+	epochBase int32
+	// closed is set once the catalog has given the partition to another shard.
+	closed bool
 	// hot lists the batches that are still in this node's log. It grows at one end and is cut at the other, so a
 	// copy of the slice can be read without a lock.
 	hot []hot.Batch
 
-	// What the next seal must carry: offsets from sealedEnd on, and these producers.
+	// What the next seal must carry: offsets from sealedEnd on and these producers, or all of one that has arrived.
+	arrived   bool
 	sealedEnd int64
 	touched   map[int64]struct{}
 }
 
-func (p *partition) epoch(term uint64) int32 { return p.baseEpoch + int32(term-p.openTerm) }
+func (p *partition) epoch(term uint64) int32 { return max(p.epochBase+int32(term), p.Epochs.Last()) }
 
 // admit applies Kafka's idempotence rules. For a retry it returns the offset that the first try got.
 func (p *partition) admit(b batch.Batch) (firstTry int64, retry bool, _ error) {
@@ -116,9 +118,12 @@ func (p *partition) seal(id shadowindex.PartitionID) (shadowindex.Change, []hot.
 			c.Expired = append(c.Expired, producerID)
 		}
 	}
+	if p.arrived {
+		c = p.AsChange(id)
+	}
 	// A copy, or each waiting seal would pin an array that hot has since outgrown.
 	batches := slices.Clone(p.hot[sort.Search(len(p.hot), func(i int) bool { return p.hot[i].Offset >= p.sealedEnd }):])
-	p.sealedEnd, p.touched = p.End, nil
+	p.sealedEnd, p.touched, p.arrived = p.End, nil, false
 	return c, batches
 }
 

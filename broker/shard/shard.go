@@ -5,37 +5,52 @@
 // replay agrees.
 //
 // A Shard owns two goroutines that pack and answer appends. While it leads, it also seals, archives, follows the
-// catalog and expires producers, on goroutines that its Raft group owns.
+// catalog, hands partitions over and expires producers, on goroutines that its Raft group owns.
 package shard
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"shadowlog/archiver"
+	"shadowlog/broker/cluster"
 	"shadowlog/broker/raftgroup"
 	"shadowlog/internal/wake"
 	"shadowlog/shadowindex"
 	"shadowlog/tiering"
 )
 
-// Catalog is what a shard needs of the controller.
-type Catalog interface {
-	Contents() shadowindex.Contents
+// Controller is what a shard needs of the controller.
+type Controller interface {
+	View() *cluster.View
 	Changed() *wake.Signal
 	AwaitPublished(ctx context.Context, version uint64) error
+	NextProducerID() int64
+	// HandOver gives partitions to the shards that they are moving to. Term is the old shard's.
+	HandOver(ctx context.Context, partitions []cluster.Placed, term uint64) error
+	// Arrived says that the new shard has published these partitions.
+	Arrived(ctx context.Context, partitions []cluster.Placed) error
+}
+
+// Peers is what a shard needs of the others.
+type Peers interface {
+	Serving(shadowindex.ChainID) bool
+	// Ask calls Give on a replica of another shard.
+	Ask(ctx context.Context, shard shadowindex.ChainID, request []byte) ([]byte, error)
 }
 
 // Options configure a Shard.
 type Options struct {
-	ID       shadowindex.ChainID
-	Group    raftgroup.Options
-	Source   tiering.Source
-	Archiver *archiver.Archiver
-	Catalog  Catalog
+	ID         shadowindex.ChainID
+	Group      raftgroup.Options
+	Source     tiering.Source
+	Archiver   *archiver.Archiver
+	Controller Controller
+	Peers      Peers
+	// Announce is told when Lead or Accepts may give another answer. It must not block.
+	Announce func()
 	// A seal comes after ArchiveInterval, or before SealBytes would be passed.
 	ArchiveInterval time.Duration
 	SealBytes       int64
@@ -50,13 +65,22 @@ type Shard struct {
 	opts    Options
 	machine *machine
 	group   *raftgroup.Group[[]Result]
-	// serving is set while this node leads and its state is current.
-	serving atomic.Bool
+	// serving is the term in which this node leads with a current state, or 0.
+	serving atomic.Uint64
+	// matched is the last version of the cluster's state that this node, as leader, has acted on.
+	matched  atomic.Uint64
+	matching sync.Mutex
+	// paused holds the partitions that take no produce, because they are about to be handed over.
+	paused  atomic.Pointer[map[shadowindex.PartitionID]bool]
+	traffic traffic
 
-	queue chan *Append
+	submitting sync.RWMutex
+	closed     bool
+	queue      chan *Append
 	// sinceSeal counts the bytes proposed since the last seal was.
-	sinceSeal atomic.Int64
-	running   sync.WaitGroup
+	sinceSeal    atomic.Int64
+	snapshotting atomic.Bool
+	running      sync.WaitGroup
 }
 
 // Open recovers a shard and starts it.
@@ -65,24 +89,32 @@ func Open(opts Options) (_ *Shard, err error) {
 	if s.group, err = raftgroup.Open(opts.Group, s.machine); err != nil {
 		return nil, err
 	}
-	// The snapshot may list batches in files that were trimmed after it was taken.
-	first, _ := s.group.Log.Bounds()
-	retention{s}.Trimmed(first)
 	s.startAppending()
 	s.group.Lead(s.lead)
 	s.group.Maintain(retention{s})
 	return s, nil
 }
 
-// Close stops the shard. No Submit may be running or follow.
+// Close stops the shard. Appends that are not committed by then get an error.
 func (s *Shard) Close() error {
+	err := s.group.Close()
+	s.submitting.Lock()
+	s.closed = true
 	close(s.queue)
+	s.submitting.Unlock()
 	s.running.Wait()
-	return s.group.Close()
+	s.machine.bells.RingAll()
+	return err
 }
 
+// Group is the shard's Raft group.
+func (s *Shard) Group() *raftgroup.Group[[]Result] { return s.group }
+
 // Serving reports whether the shard takes produce and fetch.
-func (s *Shard) Serving() bool { return s.serving.Load() }
+func (s *Shard) Serving() bool { return s.serving.Load() != 0 }
+
+// Confirm fails unless this node still leads, and its partitions have every acknowledged record.
+func (s *Shard) Confirm(ctx context.Context) error { return s.group.Confirm(ctx) }
 
 // Changed fires when Serving or the set of partitions may have changed.
 func (s *Shard) Changed() *wake.Signal { return &s.machine.changed }
@@ -90,26 +122,59 @@ func (s *Shard) Changed() *wake.Signal { return &s.machine.changed }
 // Bells ring when a partition has new records, or is no longer served.
 func (s *Shard) Bells() *wake.Bells[shadowindex.PartitionID] { return &s.machine.bells }
 
-// Partition returns a partition's committed records. It reports false unless this node serves it.
+// Accepts reports whether a batch for the partition should be submitted now.
+func (s *Shard) Accepts(id shadowindex.PartitionID) bool {
+	if paused := s.paused.Load(); !s.Serving() || paused != nil && (*paused)[id] {
+		return false
+	}
+	return look(s.machine, func(s *state) bool { return s.isOpen(id) })
+}
+
+// Partition returns a partition's committed records, if this node leads.
 func (s *Shard) Partition(id shadowindex.PartitionID) (tiering.Partition, bool) {
 	if !s.Serving() {
 		return tiering.Partition{}, false
 	}
-	s.machine.mu.RLock()
-	defer s.machine.mu.RUnlock()
-	state := s.machine.state
-	p := state.partitions[id]
-	if p == nil {
+	return s.partition(id)
+}
+
+// FollowerPartition is Partition for a follower that keeps up. It may lack the newest records.
+func (s *Shard) FollowerPartition(id shadowindex.PartitionID) (tiering.Partition, bool) {
+	if !s.group.Following() {
 		return tiering.Partition{}, false
 	}
-	view := tiering.Partition{
-		ID: id, Start: p.Start, End: p.End, Epoch: p.epoch(state.term), Epochs: p.Epochs,
-		Hot: p.hot, Log: s.group.Log, Store: s.opts.Source.Store,
+	p, ok := s.partition(id)
+	// Right after a snapshot, a follower does not know yet where in the bucket the snapshot's last records are.
+	return p, ok && p.HotStart() <= p.ArchivedEnd()
+}
+
+func (s *Shard) partition(id shadowindex.PartitionID) (tiering.Partition, bool) {
+	s.machine.mu.RLock()
+	defer s.machine.mu.RUnlock()
+	p, _ := s.machine.state.readable(id)
+	p.Log, p.Store = s.group.Log, s.opts.Source.Store
+	return p, s.machine.state.isOpen(id)
+}
+
+// Lead returns the announcement of a serving leader, without the members, or nil.
+func (s *Shard) Lead() *cluster.Lead {
+	lead := &cluster.Lead{Term: s.serving.Load(), Version: s.matched.Load()}
+	lead.Rate, lead.Busiest = s.traffic.rates(time.Now())
+	if lead.Empty = look(s.machine, (*state).isEmpty); lead.Term == 0 {
+		return nil
 	}
-	if published := state.ledger.Published.Partitions[id]; published != nil {
-		view.Extents = published.Extents
+	return lead
+}
+
+func (s *Shard) announceIfEmpty() {
+	if look(s.machine, (*state).isEmpty) {
+		s.opts.Announce()
 	}
-	return view, true
+}
+
+// Witness must succeed before the members are changed to match a view. It fails if another leader has used a newer one.
+func (s *Shard) Witness(ctx context.Context, version uint64) error {
+	return s.do(ctx, witnessEntry(version))
 }
 
 // CheckOwner asks the bucket whether the shard's chain is still this cluster's.
@@ -117,30 +182,76 @@ func (s *Shard) CheckOwner(ctx context.Context) error {
 	return s.opts.Archiver.CheckOwner(ctx, archive{s})
 }
 
-// Flush archives everything that is committed, then saves a snapshot so that the next start is quick.
-func (s *Shard) Flush(ctx context.Context) error {
-	if look(s.machine, (*state).hasUnsealed) {
-		if err := s.seal(ctx); err != nil {
-			return err
+// Mark returns a test of whether all that is committed now has since been archived.
+func (s *Shard) Mark() (archived func() bool) {
+	last := look(s.machine, func(s *state) uint64 {
+		if s.hasUnsealed() {
+			return s.lastSeal() + 1
+		}
+		return s.lastSeal()
+	})
+	return func() bool { return archive{s}.Head().Number >= last }
+}
+
+// SnapshotIfArchived saves a snapshot, so that the next start is quick, unless that would wait for the bucket.
+func (s *Shard) SnapshotIfArchived() error {
+	if look(s.machine, (*state).unarchived).batches > 0 {
+		return nil
+	}
+	// Records may still arrive, and Close ends the wait for them.
+	select {
+	case err := <-s.startSnapshot():
+		return err
+	case <-time.After(snapshotWait):
+		return nil
+	}
+}
+
+const (
+	snapshotWait      = 3 * time.Second
+	snapshotSealEvery = 100 * time.Millisecond
+)
+
+// startSnapshot reports success at once if one is under way.
+func (s *Shard) startSnapshot() <-chan error {
+	done := make(chan error, 1)
+	if s.snapshotting.Swap(true) {
+		done <- nil
+		return done
+	}
+	s.running.Go(func() {
+		err := s.group.Snapshot()
+		s.snapshotting.Store(false)
+		done <- err
+	})
+	return done
+}
+
+// Shorten tries for a fresh snapshot, so that a new replica gets that and not the hot tier.
+func (s *Shard) Shorten(ctx context.Context) {
+	if look(s.machine, func(s *state) int { return s.hotBatches }) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, snapshotWait)
+	defer cancel()
+	for done := s.startSnapshot(); s.Seal(ctx) == nil; {
+		select {
+		case <-done:
+			return
+		case <-ctx.Done():
+			return
+		case <-time.After(snapshotSealEvery):
 		}
 	}
-	last := look(s.machine, (*state).lastSeal)
-	if err := s.machine.until(ctx, func(s *state) bool { return s.ledger.Published.Head().Number >= last }); err != nil {
-		return err
-	}
-	if look(s.machine, (*state).unarchived).batches > 0 {
-		return errors.New("records are still arriving")
-	}
-	return s.group.Snapshot()
 }
 
 // Stats describe a shard for metrics.
 type Stats struct {
 	LogBytes, LogWritten, UnarchivedBytes int64
 	// OldestUnarchived is zero if everything is archived.
-	OldestUnarchived time.Time
-	Partitions       int
-	Direct, Full     bool
+	OldestUnarchived    time.Time
+	Partitions          int
+	Leads, Direct, Full bool
 }
 
 // LogSize is the disk space of the shard's log.
@@ -151,7 +262,7 @@ func (s *Shard) Stats() Stats {
 	log, behind := s.group.Log, look(s.machine, (*state).unarchived)
 	stats := Stats{
 		LogBytes: log.Size(), LogWritten: log.Written(), UnarchivedBytes: behind.bytes, Direct: log.IsDirect(), Full: log.Full(),
-		Partitions: look(s.machine, func(s *state) int { return len(s.partitions) }),
+		Leads: s.Serving(), Partitions: look(s.machine, func(s *state) int { return len(s.partitions) }),
 	}
 	if behind.batches > 0 {
 		stats.OldestUnarchived = time.UnixMilli(behind.time)

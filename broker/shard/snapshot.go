@@ -30,16 +30,18 @@ func (s *state) clone() *state {
 func (s *state) encode() []byte {
 	return snapshotFormat.Encode(func(w *codec.Writer) {
 		w.Bool(s.adopted)
-		s.floors.encode(w)
+		w.Int(s.firstProducerID)
 		w.Uint(s.applied)
 		w.Uint(s.term)
 		w.Uint(s.catalogVersion)
+		w.Uint(s.membersVersion)
 		ids := slices.SortedFunc(maps.Keys(s.partitions), shadowindex.PartitionID.Compare)
 		codec.WriteList(w, ids, func(id shadowindex.PartitionID, w *codec.Writer) {
 			s.partitions[id].encode(id, w)
 			w.Bool(s.dirty[id] != nil)
 		})
 		codec.WriteList(w, s.dropped, shadowindex.PartitionID.Encode)
+		codec.WriteList(w, s.moved, shadowindex.PartitionID.Encode)
 		s.unsealed.encode(w)
 		codec.WriteList(w, s.seals, pendingSeal.encode)
 		s.ledger.Encode(w)
@@ -49,14 +51,16 @@ func (s *state) encode() []byte {
 func decodeState(raw []byte) (*state, error) {
 	s := newState(0)
 	return s, snapshotFormat.Decode(raw, func(r *codec.Reader) {
-		s.adopted, s.floors, s.applied, s.term, s.catalogVersion = r.Bool(), decodeFloors(r), r.Uint(), r.Uint(), r.Uint()
+		s.adopted, s.firstProducerID, s.applied, s.term = r.Bool(), r.Int(), r.Uint(), r.Uint()
+		s.catalogVersion, s.membersVersion = r.Uint(), r.Uint()
 		r.Each(func() {
 			id, p := decodePartition(r)
 			if s.partitions[id], s.hotBatches = p, s.hotBatches+len(p.hot); r.Bool() {
 				s.dirty[id] = p
 			}
 		})
-		s.dropped, s.unsealed = codec.ReadList(r, shadowindex.DecodePartitionID), decodeBacklog(r)
+		s.dropped, s.moved = codec.ReadList(r, shadowindex.DecodePartitionID), codec.ReadList(r, shadowindex.DecodePartitionID)
+		s.unsealed = decodeBacklog(r)
 		s.seals, s.ledger = codec.ReadList(r, decodeSeal), archiver.DecodeLedger(r, shadowindex.DecodeShard)
 		r.Require(s.ledger.Unrecorded == nil || len(s.seals) > 0)
 	})
@@ -64,8 +68,9 @@ func decodeState(raw []byte) (*state, error) {
 
 func (p *partition) encode(id shadowindex.PartitionID, w *codec.Writer) {
 	p.AsChange(id).Encode(w)
-	w.Int(int64(p.baseEpoch))
-	w.Uint(p.openTerm)
+	w.Int(int64(p.epochBase))
+	w.Bool(p.closed)
+	w.Bool(p.arrived)
 	encodeHot(p.hot, w)
 	w.Int(p.sealedEnd)
 	codec.WriteList(w, slices.Sorted(maps.Keys(p.touched)), func(producer int64, w *codec.Writer) { w.Int(producer) })
@@ -73,7 +78,7 @@ func (p *partition) encode(id shadowindex.PartitionID, w *codec.Writer) {
 
 func decodePartition(r *codec.Reader) (shadowindex.PartitionID, *partition) {
 	change := shadowindex.DecodeChange(r)
-	p := &partition{baseEpoch: r.Int32(), openTerm: r.Uint(), hot: decodeHot(r), sealedEnd: r.Int()}
+	p := &partition{epochBase: r.Int32(), closed: r.Bool(), arrived: r.Bool(), hot: decodeHot(r), sealedEnd: r.Int()}
 	p.Apply(change)
 	r.Each(func() { p.touch(r.Int()) })
 	return change.ID, p

@@ -10,6 +10,7 @@ import (
 	"shadowlog/internal/codec"
 	"shadowlog/internal/hot"
 	"shadowlog/shadowindex"
+	"shadowlog/tiering"
 )
 
 // Result is what became of a batch, or of an entry that holds none.
@@ -22,17 +23,19 @@ type Result struct {
 // state is a shard's replicated state. It does no I/O and reads no clock.
 type state struct {
 	// adopted is set by the first entry that counts, which gives the shard its history, if it has any.
-	adopted        bool
-	floors         floors
-	applied, term  uint64
-	catalogVersion uint64
-	partitions     map[shadowindex.PartitionID]*partition
-	hotBatches     int
+	adopted bool
+	// Producers below firstProducerID may have written records that were lost before that.
+	firstProducerID int64
+	applied, term   uint64
+	// The newest versions of the cluster's state from which the partitions, and the members, were changed.
+	catalogVersion, membersVersion uint64
+	partitions                     map[shadowindex.PartitionID]*partition
+	hotBatches                     int
 
 	// What has happened since the last seal.
-	dirty    map[shadowindex.PartitionID]*partition
-	dropped  []shadowindex.PartitionID
-	unsealed backlog
+	dirty          map[shadowindex.PartitionID]*partition
+	dropped, moved []shadowindex.PartitionID
+	unsealed       backlog
 
 	seals  []pendingSeal // oldest first
 	ledger archiver.Ledger[*shadowindex.Shard]
@@ -83,10 +86,14 @@ func (s *state) apply(index, term uint64, entry []byte) (results []Result, _ err
 		if err != nil {
 			return nil, err
 		}
-		s.adopt(first, decodeFloors(r))
+		s.adopt(first, r.Int())
 	case kindLead:
 	case kindAssign:
 		refused = s.assign(decodeAssignment(r))
+	case kindArrive:
+		refused = s.arrive(r.Uint(), codec.ReadList(r, decodeArrival))
+	case kindWitness:
+		refused = advance(&s.membersVersion, r.Uint())
 	case kindExpire:
 		s.expire(r.Int())
 	case kindSeal:
@@ -100,10 +107,7 @@ func (s *state) apply(index, term uint64, entry []byte) (results []Result, _ err
 			refused = s.ledger.Commit(manifest)
 		}
 	case kindRecord:
-		if refused = s.ledger.Record(r.Uint()); refused == nil {
-			s.seals[0] = pendingSeal{}
-			s.seals = s.seals[1:]
-		}
+		refused = s.record(r.Uint())
 	default:
 		return nil, fmt.Errorf("kind %d was %w: upgrade this node", kind, codec.ErrNewer)
 	}
@@ -115,7 +119,7 @@ func (s *state) produce(r *codec.Reader, entrySize int) (results []Result) {
 	r.Each(func() {
 		id, b, ok := decodeBatch(r)
 		p := s.partitions[id]
-		if !ok || p == nil {
+		if !ok || p == nil || p.closed {
 			results = append(results, Result{Err: raftgroup.ErrNotLeader})
 			return
 		}
@@ -132,64 +136,6 @@ func (s *state) produce(r *codec.Reader, entrySize int) (results []Result) {
 	return results
 }
 
-func (s *state) adopt(first *shadowindex.Shard, f floors) {
-	if s.adopted {
-		return
-	}
-	s.adopted, s.floors, s.ledger.Published, s.catalogVersion = true, f, first, first.CatalogVersion
-	for id, published := range first.Partitions {
-		s.open(id, *published.Clone())
-	}
-}
-
-func (s *state) open(id shadowindex.PartitionID, from shadowindex.Partition) {
-	from.Extents, from.ForgottenBelow = nil, max(from.ForgottenBelow, s.floors.producerID)
-	s.partitions[id] = &partition{
-		Partition: from, baseEpoch: max(s.floors.epoch, from.Epochs.Last()+1), openTerm: s.term, sealedEnd: from.End,
-	}
-}
-
-func (s *state) assign(a assignment) error {
-	if a.version < s.catalogVersion {
-		return fmt.Errorf("catalog version %d is older than the shard's %d", a.version, s.catalogVersion)
-	}
-	s.catalogVersion = a.version
-	for _, id := range a.drop {
-		if p := s.partitions[id]; p != nil {
-			delete(s.partitions, id)
-			delete(s.dirty, id)
-			s.dropped, s.changed, s.hotBatches = append(s.dropped, id), append(s.changed, id), s.hotBatches-len(p.hot)
-		}
-	}
-	for _, o := range a.open {
-		if s.partitions[o.id] == nil {
-			s.open(o.id, shadowindex.Partition{Generation: o.generation, ForgottenBelow: o.forgottenBelow})
-		}
-	}
-	return nil
-}
-
-// reassignment returns what must change for the shard to match a catalog.
-func (s *state) reassignment(catalog shadowindex.Contents) assignment {
-	a, self := assignment{version: catalog.Version}, s.ledger.Published.Head().Chain
-	if catalog.Version < s.catalogVersion {
-		return a
-	}
-	for _, t := range catalog.Topics {
-		for number, place := range t.Partitions {
-			if id := (shadowindex.PartitionID{Topic: t.ID, Number: int32(number)}); place.Shard == self && s.partitions[id] == nil {
-				a.open = append(a.open, opening{id, place.Generation, t.ForgottenBelow})
-			}
-		}
-	}
-	for id := range s.partitions {
-		if catalog.Topics[id.Topic] == nil {
-			a.drop = append(a.drop, id)
-		}
-	}
-	return a
-}
-
 func (s *state) expire(before int64) {
 	for id, p := range s.partitions {
 		for _, producer := range p.Producers {
@@ -201,7 +147,7 @@ func (s *state) expire(before int64) {
 	}
 }
 
-func (s *state) hasUnsealed() bool { return len(s.dirty) > 0 || len(s.dropped) > 0 }
+func (s *state) hasUnsealed() bool { return len(s.dirty)+len(s.dropped)+len(s.moved) > 0 }
 
 // lastSeal is the number of the newest seal, archived or not.
 func (s *state) lastSeal() uint64 { return s.ledger.Published.Head().Number + uint64(len(s.seals)) }
@@ -210,13 +156,21 @@ func (s *state) seal(time int64) {
 	if !s.hasUnsealed() {
 		return
 	}
-	seal := archiver.Seal{Number: s.lastSeal() + 1, Time: time, Delta: shadowindex.Delta{CatalogVersion: s.catalogVersion, Dropped: s.dropped}}
+	seal := archiver.Seal{Number: s.lastSeal() + 1, Time: time}
+	seal.Delta = shadowindex.Delta{CatalogVersion: s.catalogVersion, Dropped: s.dropped, Moved: s.moved}
 	for _, id := range slices.SortedFunc(maps.Keys(s.dirty), shadowindex.PartitionID.Compare) {
 		change, batches := s.dirty[id].seal(id)
 		seal.Delta.Changes, seal.Batches = append(seal.Delta.Changes, change), append(seal.Batches, batches)
+		for _, e := range change.Extents {
+			if !e.Alone {
+				seal.Delta.Split = append(seal.Delta.Split, e.Segment)
+			}
+		}
 	}
+	slices.SortFunc(seal.Delta.Split, shadowindex.SegmentID.Compare)
+	seal.Delta.Split = slices.Compact(seal.Delta.Split)
 	s.seals = append(s.seals, pendingSeal{seal, s.unsealed})
-	s.dropped, s.unsealed = nil, backlog{}
+	s.dropped, s.moved, s.unsealed = nil, nil, backlog{}
 	clear(s.dirty)
 }
 
@@ -228,6 +182,41 @@ func (s *state) intend(number uint64, segments []shadowindex.SegmentID) error {
 	}
 	s.seals[i].Delta.Garbage = slices.Concat(s.seals[i].Delta.Garbage, segments)
 	return nil
+}
+
+func (s *state) record(number uint64) error {
+	if err := s.ledger.Record(number); err != nil {
+		return err
+	}
+	for _, c := range s.seals[0].Delta.Changes {
+		if p := s.partitions[c.ID]; p != nil && p.Generation == c.Generation {
+			p.Extents = nil
+		}
+	}
+	s.seals[0] = pendingSeal{}
+	s.seals = s.seals[1:]
+	return nil
+}
+
+// published returns what the bucket has of a partition, or nil.
+func (s *state) published(id shadowindex.PartitionID) *shadowindex.Partition {
+	if p, found := s.partitions[id], s.ledger.Published.Partitions[id]; p != nil && found != nil && found.Generation == p.Generation {
+		return found
+	}
+	return nil
+}
+
+// readable is a partition with all of its extents, and no log or store.
+func (s *state) readable(id shadowindex.PartitionID) (tiering.Partition, bool) {
+	p := s.partitions[id]
+	if p == nil {
+		return tiering.Partition{}, false
+	}
+	view := tiering.Partition{ID: id, Start: p.Start, End: p.End, Epoch: p.epoch(s.term), Epochs: p.Epochs, Hot: p.hot, Extents: p.Extents}
+	if published := s.published(id); published != nil {
+		view.Extents = published.Extents
+	}
+	return view, true
 }
 
 func (s *state) unarchived() (total backlog) {

@@ -28,8 +28,8 @@ type script struct {
 
 func newScript(t testing.TB) *script {
 	s := &script{t: t, machine: &machine{state: newState(1)}, term: 2}
-	s.apply(adoptEntry(shadowindex.NewShard(1), floors{}))
-	s.apply(assignment{version: 2, open: []opening{{id: first}}}.entry())
+	s.apply(adoptEntry(shadowindex.NewShard(1), 0))
+	s.apply(assignment{version: 2, open: []opening{{id: first, epochBase: -2}}}.entry())
 	return s
 }
 
@@ -118,6 +118,7 @@ func TestDeposedLeadersLateEntriesChangeNothing(t *testing.T) {
 		"intent":     intendEntry(1, []shadowindex.SegmentID{{Attempt: 5}}),
 		"manifest":   commitEntry(late),
 		"record":     recordEntry(1),
+		"arrival":    arriveEntry(1, []arrival{{Change: shadowindex.Change{ID: first, Generation: 1}}}),
 		"assignment": assignment{version: 1, drop: []shadowindex.PartitionID{first}}.entry(),
 	} {
 		before := s.machine.state.clone()
@@ -178,6 +179,10 @@ func everyKind(t testing.TB) *script {
 	s.apply(commitEntry(s.manifest()))
 	s.apply(assignment{version: 4, drop: []shadowindex.PartitionID{second}}.entry())
 	s.produce(9, 0, 1, 3)
+	third, extent := shadowindex.PartitionID{Topic: shadowindex.ID{3}}, shadowindex.Extent{Block: shadowindex.Block{End: 5, Size: 100}, SegmentSize: 100}
+	s.apply(arriveEntry(5, []arrival{{shadowindex.Change{ID: third, Generation: 1, End: 5, Extents: []shadowindex.Extent{extent}}, 20}}))
+	s.apply(witnessEntry(5))
+	s.apply(assignment{version: 6, close: []shadowindex.PartitionID{first}}.entry())
 	return s
 }
 
@@ -187,7 +192,7 @@ func TestSnapshotAtAnyEntryPlusReplayGivesTheSameState(t *testing.T) {
 		s := &script{t: t, machine: &machine{state: newState(1)}, term: whole.term}
 		for i, entry := range whole.entries {
 			if s.apply(entry); i == cut {
-				if err := s.machine.Restore(s.machine.state.clone().encode()); err != nil {
+				if err := s.machine.Restore(s.machine.state.clone().encode(), 1); err != nil {
 					t.Fatal(err)
 				}
 			}

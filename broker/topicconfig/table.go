@@ -61,7 +61,7 @@ func replicas(name string) Setting {
 	return other(kmsg.ConfigTypeList, Moot, name, "", "").matching(`|\*|\d+:\d+(,\d+:\d+)*`, "* or a list of partition:node")
 }
 
-// All lists Kafka's topic settings, by name.
+// All lists Kafka's topic settings, and raft.group, by name.
 var All = []Setting{
 	other(kmsg.ConfigTypeList, Fixed, "cleanup.policy", "log.cleanup.policy", "delete"),
 	integer(Moot, "compression.gzip.level", "compression.gzip.level", "-1", -1).upTo(9).
@@ -89,6 +89,7 @@ var All = []Setting{
 	long(Moot, "min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms", "0", 0),
 	integer(Moot, "min.insync.replicas", "min.insync.replicas", "1", 1),
 	boolean(Moot, "preallocate", "log.preallocate", "false"),
+	other(kmsg.ConfigTypeString, Honoured, raftGroup, "", "shared", "shared", dedicated),
 	long(Moot, "remote.copy.lag.bytes", "log.remote.copy.lag.bytes", "-1", -1),
 	long(Moot, "remote.copy.lag.ms", "log.remote.copy.lag.ms", "0", -1),
 	boolean(Fixed, "remote.log.copy.disable", "", "false"),

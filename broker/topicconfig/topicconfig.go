@@ -18,6 +18,8 @@ const (
 	timeBeforeMax   = "message.timestamp.before.max.ms"
 	timeType        = "message.timestamp.type"
 	logAppendTime   = "LogAppendTime"
+	raftGroup       = "raft.group"
+	dedicated       = "dedicated"
 
 	maxNameLength  = 249
 	maxValueLength = 32_000 // the oldest DescribeConfigs cannot carry a longer string
@@ -131,6 +133,9 @@ func Parse(configs map[string]string) Limits {
 	}
 	return Limits{number(maxMessageBytes), configs[timeType] == logAppendTime, number(timeBeforeMax), number(timeAfterMax)}
 }
+
+// IsDedicated reports whether each partition is to have a shard of its own.
+func IsDedicated(configs map[string]string) bool { return configs[raftGroup] == dedicated }
 
 // reserved are Kafka's internal topics.
 var reserved = []string{"__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata"}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -21,6 +22,9 @@ import (
 // doubling would double the buffers' footprint.
 const gcPercent = 25
 
+// adjust is where a build with the faults tag puts its faulty disk and network.
+var adjust = func(*broker.Config) {}
+
 // settings are everything that `start` can be told.
 type settings struct {
 	broker.Config
@@ -38,6 +42,7 @@ func newStart() *cobra.Command {
 			"A flag wins over a variable, and a variable over the file.",
 		Example: `  shadowlog start
   shadowlog start --bucket 's3://my-bucket/prod?region=eu-west-1' --hot-size 10GiB
+  shadowlog start --bucket s3://my-bucket/prod --node-id 1 --rpc-listen a:9093 --seeds a:9093,b:9093,c:9093
   shadowlog start --follow s3://my-bucket/prod
   shadowlog start --bucket s3://my-bucket/prod --restore`,
 		Args: cobra.NoArgs,
@@ -66,16 +71,20 @@ func (s *settings) addFlags(f *pflag.FlagSet) {
 	f.BoolVar(&s.Restore, "restore", false, "with an empty data directory, take over the cluster in --bucket")
 	f.StringVar(&s.Listen, "listen", s.Listen, "`address` for Kafka clients")
 	f.StringVar(&s.Advertise, "advertise", "", "`address` that Kafka clients are told to use (default: --listen)")
-	f.StringVar(&s.HTTPListen, "http-listen", s.HTTPListen, "`address` for /ready and /metrics")
-	f.StringVar(&s.RPCListen, "rpc-listen", s.RPCListen, "this node's `address` in its Raft groups; a lone node does not open it")
+	f.StringVar(&s.HTTPListen, "http-listen", s.HTTPListen, "`address` for /ready, /metrics and the admin API")
+	f.StringVar(&s.RPCListen, "rpc-listen", s.RPCListen, "`address` for other nodes")
+	f.StringVar(&s.RPCAdvertise, "rpc-advertise", "", "`address` that other nodes are told to use (default: --rpc-listen)")
 	f.Int32Var(&s.NodeID, "node-id", s.NodeID, "this node's Kafka broker `ID`")
-	f.StringSliceVar(&s.Seeds, "seeds", nil, "the founders' RPC `addresses`; a cluster has one node, so only --rpc-listen is accepted")
+	f.StringSliceVar(&s.Seeds, "seeds", nil, "the founders' RPC `addresses`, the same on every node; a node that is not among them joins them")
+	f.StringVar(&s.Rack, "rack", "", "`name` of this node's rack or zone; replicas are spread over racks")
+	f.DurationVar(&s.BalanceInterval, "balance-interval", s.BalanceInterval, "how often load is evened out; 0 turns that off")
+	f.DurationVar(&s.ReplaceAfter, "replace-after", s.ReplaceAfter, "how long a node may be down before its replicas are rebuilt on others")
 	f.DurationVar(&s.ArchiveInterval, "archive-interval", s.ArchiveInterval, "longest wait before new records are sealed for the bucket")
 	f.DurationVar(&s.FollowInterval, "follow-interval", s.FollowInterval, "how often --follow looks for new records")
 	f.Var((*size)(&s.HotSize), "hot-size", "log to keep on local disk, such as 10GiB; auto is a quarter of the free disk, up to 16GiB")
 	f.Var((*size)(&s.CacheSize), "cache-size", "disk cache for reads from the bucket; auto is a tenth of the free disk, up to 16GiB")
 	f.Var((*size)(&s.DiskReserve), "disk-reserve", "free disk below which produce is refused; auto is a tenth of the free disk, up to 1GiB")
-	f.IntVar(&s.Shards, "shards", s.Shards, "least number of shards, by default one a core")
+	f.IntVar(&s.Shards, "shards", s.Shards, "shards that this node should lead, by default one a core")
 	f.BoolVar(&s.AutoCreateTopics, "auto-create-topics", s.AutoCreateTopics, "create a topic on first use, except on a read replica")
 	f.Int32Var(&s.DefaultPartitions, "default-partitions", s.DefaultPartitions, "`number` of partitions for a topic that asks for none")
 	f.DurationVar(&s.shutdownTimeout, "shutdown-timeout", 10*time.Second, "longest wait for the bucket when stopping")
@@ -88,6 +97,7 @@ func (s *settings) run(ctx context.Context, out io.Writer) error {
 	}
 	running, stopListening := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stopListening()
+	adjust(&s.Config)
 	node, err := broker.Start(running, s.Config)
 	if err != nil {
 		if running.Err() != nil {
@@ -98,19 +108,23 @@ func (s *settings) run(ctx context.Context, out io.Writer) error {
 	welcome(out, node.Info())
 	select {
 	case <-running.Done():
-		s.Logger.Info("stopping after the last records are archived; signal again to skip that")
+		s.Logger.Info("stopping once leadership is handed over and the last records are archived; signal again to skip that")
 	case <-node.Failed():
 	}
 	ctx, stopListeningAgain := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stopListeningAgain()
 	ctx, cancel := context.WithTimeout(ctx, s.shutdownTimeout)
 	defer cancel()
-	return node.Stop(ctx)
+	if err = node.Stop(ctx); errors.Is(err, broker.ErrDecommissioned) {
+		s.Logger.Info("this node has been decommissioned, and its data directory can be deleted")
+		return nil
+	}
+	return err
 }
 
 func welcome(out io.Writer, info broker.Info) {
-	text := fmt.Sprintf("Shadowlog is ready.\n\n  Kafka    %s\n  HTTP     http://%s (/ready, /metrics)\n  Cluster  %s\n  Bucket   %s\n",
-		info.Kafka, info.HTTP, info.Cluster, info.Bucket)
+	text := fmt.Sprintf("Shadowlog is ready.\n\n  Kafka    %s\n  HTTP     http://%s (/ready, /metrics)\n  RPC      %s\n  Cluster  %s\n  Bucket   %s\n",
+		info.Kafka, info.HTTP, info.RPC, info.Cluster, info.Bucket)
 	if info.Origin != "" {
 		text += fmt.Sprintf("  Follows  %s\n\nTry it with any Kafka client:\n\n  kcat -b %s -L\n\n", info.Origin, info.Kafka)
 	} else {

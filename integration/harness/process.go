@@ -115,7 +115,7 @@ var welcome = regexp.MustCompile(`(?m)^\s*Kafka +(\S+)\n\s*HTTP +http://(\S+) `)
 
 // StartArgs is the command line of a node on free loopback ports. Later flags override earlier ones.
 func StartArgs(dataDir string, args ...string) []string {
-	return append([]string{"start", "--data-dir", dataDir, "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"}, args...)
+	return append([]string{"start", "--data-dir", dataDir, "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--rpc-listen", "127.0.0.1:0"}, args...)
 }
 
 // Launch starts a node with StartArgs, and waits until it is ready. It needs no test.

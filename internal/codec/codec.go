@@ -151,3 +151,11 @@ func ReadList[T any](r *Reader, read func(*Reader) T) []T {
 	r.Each(func() { items = append(items, read(r)) })
 	return items
 }
+
+// Tagged returns fields after a number that says what they are.
+func Tagged(kind uint64, fields func(*Writer)) []byte {
+	var w Writer
+	w.Uint(kind)
+	fields(&w)
+	return w.B
+}

@@ -1,0 +1,118 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"shadowlog/broker/cluster"
+	"shadowlog/broker/controller"
+	"shadowlog/broker/directory"
+	"shadowlog/broker/placement"
+	"shadowlog/shadowindex"
+)
+
+const changeTimeout = 10 * time.Second
+
+// Nodes is the reply to GET /v1/nodes.
+type Nodes struct {
+	// Self is the node that answered. Controller is the one that leads the controller, or -1.
+	Self       int32  `json:"self"`
+	Controller int32  `json:"controller"`
+	Level      uint32 `json:"level"`
+	Nodes      []Node `json:"nodes"`
+}
+
+// Node is one node, as the one that answered sees it.
+type Node struct {
+	ID    int32  `json:"id"`
+	State string `json:"state"`
+	Up    bool   `json:"up"`
+	Rack  string `json:"rack"`
+	Kafka string `json:"kafka"`
+	RPC   string `json:"rpc"`
+	// Replicas counts the groups that need it, the controller included, and InSync those in which it keeps up.
+	Replicas int `json:"replicas"`
+	InSync   int `json:"in_sync"`
+	// Leads counts shards, and BytesPerSecond is what is produced to them and fetched from their leader.
+	Leads          int    `json:"leads"`
+	BytesPerSecond int64  `json:"bytes_per_second"`
+	NewestLevel    uint32 `json:"newest_level"`
+}
+
+// Failure is the body of every reply under /v1 that is not 200.
+type Failure struct {
+	Error string `json:"error"`
+}
+
+func reply[T Nodes | Failure](w http.ResponseWriter, status int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // only a client that has gone can fail it
+}
+
+// states gives what each action on a node asks for.
+var states = map[string]cluster.NodeState{"drain": cluster.Drained, "resume": cluster.Active, "decommission": cluster.Leaving}
+
+func (s *Server) routeNodes(routes *http.ServeMux) {
+	route := func(pattern string, act func(*http.Request, *directory.Directory) (status int, _ error)) {
+		routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			d := s.directory.Load()
+			if d == nil {
+				reply(w, http.StatusServiceUnavailable, Failure{"this node is starting: try again, or ask another"})
+			} else if status, err := act(r, d); err != nil {
+				reply(w, status, Failure{err.Error()})
+			} else {
+				reply(w, http.StatusOK, listNodes(d))
+			}
+		})
+	}
+	route("GET /v1/nodes", func(*http.Request, *directory.Directory) (int, error) { return http.StatusOK, nil })
+	for action, state := range states {
+		route("POST /v1/nodes/{id}/"+action, func(r *http.Request, d *directory.Directory) (int, error) { return setState(r, d, state) })
+	}
+}
+
+func setState(r *http.Request, d *directory.Directory, state cluster.NodeState) (status int, _ error) {
+	id, err := strconv.ParseInt(r.PathValue("id"), 10, 32)
+	if err != nil {
+		return http.StatusBadRequest, fmt.Errorf("%.40q is not a node ID", r.PathValue("id"))
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), changeTimeout)
+	defer cancel()
+	switch err = d.Controller.SetNodeState(ctx, int32(id), state); {
+	case errors.Is(err, controller.ErrNoNode):
+		return http.StatusNotFound, err
+	case errors.Is(err, placement.ErrTooFewNodes):
+		return http.StatusConflict, err
+	}
+	return http.StatusServiceUnavailable, err
+}
+
+func listNodes(d *directory.Directory) Nodes {
+	m := d.Map()
+	list := Nodes{Self: d.NodeID, Controller: m.Health.Shard(shadowindex.CatalogChain).Leader, Level: m.Level}
+	for _, id := range m.NodeIDs() {
+		n := m.Nodes[id]
+		out := Node{ID: id, State: n.State.String(), Up: slices.Contains(m.Up, id), Rack: n.Rack, Kafka: n.Kafka, RPC: n.RPC, NewestLevel: n.NewestLevel}
+		for group, g := range m.Groups {
+			heard, isShard := m.Health.Shard(group), group != shadowindex.CatalogChain
+			if isShard && !g.Holds(id) {
+				continue
+			}
+			if out.Replicas++; out.Up && heard.Leader != cluster.NoLeader && slices.Contains(heard.InSync, id) {
+				out.InSync++
+			}
+			if isShard && heard.Leader == id {
+				out.Leads, out.BytesPerSecond = out.Leads+1, out.BytesPerSecond+heard.Rate
+			}
+		}
+		list.Nodes = append(list.Nodes, out)
+	}
+	return list
+}

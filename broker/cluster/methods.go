@@ -1,0 +1,21 @@
+package cluster
+
+import "shadowlog/broker/rpc"
+
+// The calls that nodes make to each other, besides Raft's. The numbers are part of the protocol.
+const (
+	// MethodStatus carries a Status.
+	MethodStatus rpc.Method = 32 + iota
+	// MethodRequest is a request for the controller's leader, and MethodForward one for any node to pass on.
+	MethodRequest
+	MethodForward
+	// MethodGive asks a shard for the partitions that it has handed over.
+	MethodGive
+	// MethodSeal asks a shard's leader to archive now, and MethodYield to make way for the preferred one.
+	MethodSeal
+	MethodYield
+)
+
+// Levels are the protocol and format levels that this release can work at. What a level brings in is used only
+// once Layout.Level has reached it.
+var Levels = rpc.Levels{Oldest: 1, Newest: 1}

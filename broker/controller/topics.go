@@ -1,0 +1,133 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"shadowlog/broker/cluster"
+	"shadowlog/broker/placement"
+	"shadowlog/shadowindex"
+)
+
+// Spec describes a topic to create.
+type Spec struct {
+	ID      shadowindex.ID
+	Name    string
+	Configs map[string]string
+	placement.Request
+}
+
+// CreateTopics returns an error, or nil, for each topic.
+func (c *Controller) CreateTopics(ctx context.Context, specs []Spec, dryRun bool) []error {
+	return c.askEach(ctx, request{Create: specs, DryRun: dryRun}, len(specs))
+}
+
+// Growth adds partitions to a topic.
+type Growth struct {
+	ID shadowindex.ID
+	// The topic has From partitions, and is to have To.
+	From, To int32
+	// Assignment is nil, or has the replicas of each new partition.
+	Assignment [][]int32
+}
+
+// CreatePartitions returns an error, or nil, for each topic.
+func (c *Controller) CreatePartitions(ctx context.Context, growths []Growth, dryRun bool) []error {
+	return c.askEach(ctx, request{Grow: growths, DryRun: dryRun}, len(growths))
+}
+
+// DeleteTopics returns an error, or nil, for each topic. One that is already gone is no error.
+func (c *Controller) DeleteTopics(ctx context.Context, ids []shadowindex.ID) []error {
+	return c.askEach(ctx, request{Delete: ids}, len(ids))
+}
+
+func unified(name string) string { return strings.ReplaceAll(name, ".", "_") }
+
+// allotter gives new partitions their places.
+type allotter struct {
+	decision
+	placer *placement.Placer
+	total  int
+}
+
+func (d decision) allotter() *allotter {
+	a := &allotter{decision: d, placer: placement.NewPlacer(d.Draft, d.health)}
+	for _, t := range d.Topics {
+		a.total += len(t.Partitions)
+	}
+	return a
+}
+
+func (a *allotter) allot(req placement.Request) ([]shadowindex.Placement, error) {
+	if req.Count < 1 || int(req.Count) > cluster.MaxPartitions-a.total {
+		return nil, ErrTooManyPartitions
+	}
+	shards, err := a.placer.Place(req)
+	places := make([]shadowindex.Placement, len(shards))
+	for i, shard := range shards {
+		places[i] = shadowindex.Placement{Shard: shard, EpochBase: a.baseFor(shard, a.incarnation.FirstEpoch())}
+	}
+	a.total += len(places)
+	return places, err
+}
+
+// baseFor returns the epoch base with which a partition of a shard starts at this epoch, or a later one.
+func (d decision) baseFor(shard shadowindex.ChainID, epoch int32) int32 {
+	return epoch - int32(knownTerm(d.State, d.health, shard, d.incarnation.FirstTerm()))
+}
+
+func (d decision) create(specs []Spec) []error {
+	a, names := d.allotter(), make(map[string]string, len(d.Topics))
+	for _, t := range d.Topics {
+		names[unified(t.Name)] = t.Name
+	}
+	return each(specs, func(spec Spec) error {
+		switch other, taken := names[unified(spec.Name)]; {
+		case d.Topics[spec.ID] != nil:
+			return nil // an earlier try got through
+		case taken && other == spec.Name:
+			return ErrTopicExists
+		case taken:
+			return fmt.Errorf("%w %q", ErrTopicCollides, other)
+		}
+		places, err := a.allot(spec.Request)
+		if err == nil {
+			names[unified(spec.Name)] = spec.Name
+			d.Topics[spec.ID] = &shadowindex.Topic{ID: spec.ID, Name: spec.Name, Configs: spec.Configs, Partitions: places, ForgottenBelow: d.forgottenBelow}
+		}
+		return err
+	})
+}
+
+func (d decision) grow(growths []Growth) []error {
+	a := d.allotter()
+	return each(growths, func(g Growth) error {
+		t := d.Topics[g.ID]
+		switch {
+		case t == nil:
+			return ErrNoTopic
+		case g.To > g.From && int(g.To) == len(t.Partitions):
+			return nil // an earlier try got through
+		case g.To <= g.From || int(g.From) != len(t.Partitions):
+			return fmt.Errorf("%w: it has %d, and was asked for %d", ErrPartitionCount, len(t.Partitions), g.To)
+		}
+		// New partitions are like the first, as in Kafka.
+		first := t.Partitions[0].Shard
+		factor := len(d.Groups[first].Replicas)
+		if slices.ContainsFunc(g.Assignment, func(replicas []int32) bool { return len(replicas) != factor }) {
+			return fmt.Errorf("%w: each partition of this topic has %d replicas", placement.ErrAssignment, factor)
+		}
+		req := placement.Request{Count: g.To - g.From, Factor: d.Shards[first].Factor, Dedicated: d.Shards[first].Dedicated, Assignment: g.Assignment}
+		if g.Assignment != nil {
+			req.Factor = 0
+		}
+		places, err := a.allot(req)
+		if err == nil {
+			t = d.Topic(g.ID)
+			t.Partitions = append(t.Partitions, places...)
+		}
+		return err
+	})
+}
