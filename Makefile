@@ -3,7 +3,7 @@ LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 export CGO_ENABLED = 0
 
-.PHONY: build run demo test test-race test-integration test-crash fuzz bench lint clean
+.PHONY: build run demo test test-race test-integration test-crash chaos fuzz bench lint clean
 
 build:
 	$(GO) build -o bin/shadowlog ./cmd/shadowlog
@@ -31,6 +31,11 @@ CRASHES ?= 20000
 SEED ?= $(shell date +%s)
 test-crash:
 	$(GO) test ./broker -v -timeout 0 -run SeededCrashes -crashes $(CRASHES) -seed $(SEED)
+
+# More flags go in ARGS, as in: make chaos CHAOS_TIME=5m SEED=7 ARGS='-log-level debug'
+CHAOS_TIME ?= 30m
+chaos:
+	$(GO) test -count 1 -tags integration ./integration/chaos -v -timeout 0 -run FaultsCauseNoAnomaly -time $(CHAOS_TIME) -seed $(SEED) $(ARGS)
 
 FUZZTIME ?= 30s
 fuzz:

@@ -1,0 +1,76 @@
+package load
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"shadowlog/integration/chaos/history"
+	"shadowlog/internal/wake"
+)
+
+const probeEvery = 200 * time.Millisecond
+
+// latest returns the partitions for which there was an answer.
+func latest(ctx context.Context, from kmsg.Requestor) map[history.Partition]int64 {
+	req := kmsg.NewPtrListOffsetsRequest()
+	req.TimeoutMillis = 1000
+	for _, topic := range Topics {
+		asked := kmsg.ListOffsetsRequestTopic{Topic: topic.Name}
+		for partition := range topic.Partitions {
+			p := kmsg.NewListOffsetsRequestTopicPartition()
+			p.Partition, p.Timestamp = partition, -1
+			asked.Partitions = append(asked.Partitions, p)
+		}
+		req.Topics = append(req.Topics, asked)
+	}
+	ends := map[history.Partition]int64{}
+	if resp, _ := req.RequestWith(ctx, from); resp != nil {
+		for _, topic := range resp.Topics {
+			for _, p := range topic.Partitions {
+				if p.ErrorCode == 0 {
+					ends[number(topic.Topic, p.Partition)] = p.Offset
+				}
+			}
+		}
+	}
+	return ends
+}
+
+// startProbes asks one node about every partition, so that a leader is asked even when it has been deposed.
+func (l *Load) startProbes(site history.Site, node Node) {
+	client := NewClient([]string{node.Kafka})
+	l.running.Go(func() {
+		defer client.Close()
+		for wake.Sleep(l.ctx, probeEvery) {
+			began := l.now()
+			ends := latest(l.ctx, client.SeedBrokers()[0])
+			l.mu.Lock()
+			for p, end := range ends {
+				l.history.Probes = append(l.history.Probes, history.Probe{Site: site, Node: node.ID, Partition: p, Began: began, Latest: end})
+			}
+			l.mu.Unlock()
+		}
+	})
+}
+
+// FindEnds asks the healed cluster where each partition ends. Every send must have been answered, or given up on.
+func (l *Load) FindEnds() {
+	client := NewClient(l.opts.Seeds)
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(l.ctx, l.opts.Patience)
+	defer cancel()
+	ends := map[history.Partition]int64{}
+	for len(ends) < partitionCount && wake.Sleep(ctx, probeEvery) {
+		maps.Copy(ends, latest(ctx, client))
+	}
+	if len(ends) < partitionCount {
+		l.Incident(history.StuckCluster, fmt.Sprintf("only %d of %d partitions gave their latest offset", len(ends), partitionCount))
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.history.Ends = ends
+}

@@ -1,0 +1,70 @@
+//go:build integration
+
+package chaos
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"shadowlog/integration/chaos/history"
+	"shadowlog/integration/harness"
+)
+
+// plant builds the product with one piece of its text replaced, and leaves the source as it is.
+func plant(t *testing.T, file, sound, buggy string) string {
+	t.Helper()
+	path := harness.Path(t, file)
+	source, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if n := strings.Count(string(source), sound); n != 1 {
+		t.Fatalf("%s has %q %d times, want once: plant the bug where that code went", file, sound, n)
+	}
+	write := func(name string, data []byte) string {
+		name = filepath.Join(t.TempDir(), name)
+		if err := os.WriteFile(name, data, 0o640); err != nil {
+			t.Fatal(err)
+		}
+		return name
+	}
+	patched := write("patched.go", []byte(strings.Replace(string(source), sound, buggy, 1)))
+	overlay, err := json.Marshal(struct{ Replace map[string]string }{map[string]string{path: patched}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return build(t, "-overlay", write("overlay.json", overlay))
+}
+
+func TestAcknowledgementBeforeTheSyncIsCaught(t *testing.T) {
+	binary := plant(t, "broker/raftlog/log.go", "writeSynced(l.tail, buf.B, l.end)",
+		"func() error { _, err := l.tail.WriteAt(buf.B, l.end); go l.tail.Sync(); return err }()")
+	// With the bucket down, no copy of the unsynced records gets there.
+	round := Round{Faults: []Fault{
+		{Kind: BucketErrors, Length: 2500 * time.Millisecond},
+		{Kind: PowerLoss, After: 200 * time.Millisecond, Length: 3 * time.Second},
+	}, Rest: time.Second}
+	found := Run(t, Options{Binary: binary, Seed: *seedFlag, Rounds: slices.Values([]Round{round, round}), Patience: 15 * time.Second, LogLevel: *logLevelFlag}).Anomalies
+	if found[history.Lost].Count == 0 {
+		t.Fatalf("found %q, and no lost record", found.Kinds())
+	}
+}
+
+func TestTrimBeforeThePublishIsCaught(t *testing.T) {
+	const needed = "func (s *state) needed() uint64 {"
+	binary := plant(t, "broker/shard/state.go", needed, needed+" return s.applied + 1 }\nfunc (s *state) _() uint64 {")
+	// The log outgrows the hot tier many times over, and the kill takes what the archiver held in memory.
+	round := Round{Faults: []Fault{
+		{Kind: BucketErrors, Length: 6 * time.Second},
+		{Kind: PowerLoss, After: 4 * time.Second, Length: time.Second},
+	}}
+	found := Run(t, Options{Binary: binary, Seed: *seedFlag, Rounds: slices.Values([]Round{round, round}), Patience: 8 * time.Second, LogLevel: *logLevelFlag}).Anomalies
+	if found[history.Lost].Count+found[history.Undelivered].Count == 0 {
+		t.Fatalf("found %q, and no missing record", found.Kinds())
+	}
+}

@@ -1,0 +1,44 @@
+package chaos
+
+import (
+	"fmt"
+	"strings"
+
+	"shadowlog/integration/chaos/history"
+)
+
+func (r *run) summary(seed uint64, anomalies history.Report) string {
+	var text strings.Builder
+	row := func(n int, what string) { fmt.Fprintf(&text, "%9d  %s\n", n, what) }
+	fmt.Fprintf(&text, "summary of seed %d\n", seed)
+	faults := 0
+	for _, k := range kinds {
+		if n := r.injected[k]; n > 0 {
+			row(n, k.name)
+			faults += n
+		}
+	}
+	row(faults, "faults in all\n")
+
+	outcomes := map[history.Outcome]int{}
+	for _, sends := range r.history.Sends {
+		for _, s := range sends {
+			outcomes[s.Outcome]++
+		}
+	}
+	row(outcomes[history.Acknowledged], "records acknowledged")
+	row(outcomes[history.Refused], "records refused, as they were meant to be")
+	polled := map[history.Site]int{}
+	for _, reader := range r.history.Readers {
+		for _, runs := range reader.Runs {
+			for _, run := range runs {
+				polled[reader.Site] += len(run.Records)
+			}
+		}
+	}
+	row(polled[history.Cluster], "records polled from the cluster")
+	row(polled[history.Replica], "records polled from read replicas")
+	row(len(r.history.Probes), "latest offsets")
+	row(len(anomalies), "kinds of anomaly")
+	return text.String() + anomalies.String()
+}
