@@ -25,7 +25,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// The tests mostly wait for Raft's timers. A flag on the command line still wins.
+	// The parallel tests mostly wait for Raft's timers. Those that move many MiB run alone, so as not to starve them.
 	_ = flag.Set("test.parallel", "6")
 	goleak.VerifyTestMain(m)
 }

@@ -57,7 +57,6 @@ func TestLoneVoterLeadsAtOnceAndUsesNoNetwork(t *testing.T) {
 }
 
 func TestLargeEntriesAndLongBacklogsReachFollowers(t *testing.T) {
-	t.Parallel()
 	c, leader := formed(t, 3)
 	resume := c.others(leader)[0].stall()
 	leader.commit(1, 17<<20)
@@ -67,7 +66,6 @@ func TestLargeEntriesAndLongBacklogsReachFollowers(t *testing.T) {
 }
 
 func TestBytesInFlightToAStalledFollowerAreBounded(t *testing.T) {
-	t.Parallel()
 	c := newCluster(t, 2)
 	leader, follower := c.nodes[0], c.nodes[1]
 	c.reconfigure(append(voters(leader), Want{Node: 1, Replica: follower.Self().Replica}))
@@ -141,7 +139,7 @@ func TestFollowerCatchesUpAtOnceAfterALongAbsenceOrAFullDisk(t *testing.T) {
 	full.onWrite(func(string) error { return syscall.ENOSPC })
 	// By now Raft would be resting for five seconds between tries.
 	for start := time.Now(); time.Since(start) < 5500*time.Millisecond; time.Sleep(20 * time.Millisecond) {
-		leader.commit(1, 100)
+		_, _ = c.leader().Do(t.Context(), command(100))
 	}
 	away.start()
 	full.hook.Store(nil)
@@ -247,7 +245,6 @@ func TestCloseIsPromptWhenNothingCanCommit(t *testing.T) {
 }
 
 func TestNewReplicaGetsTheSnapshotAndTheTail(t *testing.T) {
-	t.Parallel()
 	c := newCluster(t, 2)
 	leader, fresh := c.leader(), c.nodes[1]
 	leader.commit(50, 1000)

@@ -32,7 +32,6 @@ func (c *cluster) addGroup(id uint32, founder int32) *Group[int] {
 }
 
 func TestStalledGroupDoesNotHoldUpAnotherOnItsConnection(t *testing.T) {
-	t.Parallel()
 	c, leader := formed(t, 3)
 	neighbour := c.addGroup(7+1<<10, leader.id)
 	var resumes []func()

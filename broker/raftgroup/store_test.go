@@ -44,7 +44,6 @@ func TestLostFilesAreDamageAtEveryOpen(t *testing.T) {
 }
 
 func TestCrashWhileAReplicaIsMadeIsNotDamage(t *testing.T) {
-	t.Parallel()
 	for seed := range uint64(300) {
 		rng, disk := rand.New(rand.NewPCG(seed, 0)), memfs.New()
 		for range 2 {
@@ -61,7 +60,6 @@ func TestCrashWhileAReplicaIsMadeIsNotDamage(t *testing.T) {
 }
 
 func TestDiscardLeavesAReplicaWholeOrGone(t *testing.T) {
-	t.Parallel()
 	for seed := range uint64(200) {
 		rng, disk := rand.New(rand.NewPCG(seed, 0)), memfs.New()
 		before, err := openStore(storeOptions(disk))

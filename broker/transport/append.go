@@ -19,7 +19,7 @@ const (
 	maxMessageBytes = 2 << 20
 	retryPause      = 25 * time.Millisecond
 	// Each try at a full disk sends the data again.
-	fullDiskPause = 100 * time.Millisecond
+	fullDiskPause = 250 * time.Millisecond
 )
 
 // plan lists the entries after prev, up to last, that fit one message. It loads no data.

@@ -77,7 +77,7 @@ func (p *pipeline) AppendEntries(req *raft.AppendEntriesRequest, _ *raft.AppendE
 	return nil, nil
 }
 
-func (p *pipeline) send(f *follower, prev position, last uint64) (reached position, _ error) {
+func (p *pipeline) send(f *follower, prev position, last uint64) (position, error) {
 	e := p.endpoint
 	m, size, err := e.plan(f, prev, last)
 	if err == nil {
@@ -90,7 +90,7 @@ func (p *pipeline) send(f *follower, prev position, last uint64) (reached positi
 	if err != nil {
 		return prev, err
 	}
-	reached = m.last()
+	reached := m.last()
 	result := &future{start: time.Now(), request: raft.AppendEntriesRequest{Term: m.term, Entries: m.entries}}
 	e.sending(f, m)
 	done := func(a answer, err error) {
