@@ -4,8 +4,12 @@
 package harness
 
 import (
+	"encoding/json"
+	"errors"
+	"net/http"
 	"testing"
 
+	"shadowlog/broker/admin"
 	"shadowlog/broker/brokertest"
 )
 
@@ -22,6 +26,10 @@ func Start(t testing.TB, args ...string) *Node {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return adopt(t, server)
+}
+
+func adopt(t testing.TB, server *Server) *Node {
 	t.Cleanup(func() {
 		if server.Kill(); t.Failed() {
 			t.Logf("log of the node at %s, process %d:\n%s", server.Kafka, server.PID, server.Stderr())
@@ -48,6 +56,25 @@ func (n *Node) Dial() *brokertest.Client {
 func (n *Node) Metric(name string, labels ...string) float64 {
 	n.t.Helper()
 	return brokertest.Metric(n.t, n.HTTP, name, labels...)
+}
+
+// List is the node's answer to GET /v1/nodes.
+func (n *Node) List() (nodes admin.Nodes) {
+	n.t.Helper()
+	_, body, err := brokertest.Get(n.t.Context(), n.HTTP, "/v1/nodes")
+	if err = errors.Join(err, json.Unmarshal([]byte(body), &nodes)); err != nil {
+		n.t.Fatal(err)
+	}
+	return nodes
+}
+
+// AwaitReady waits until /ready says so.
+func (n *Node) AwaitReady() {
+	n.t.Helper()
+	brokertest.Eventually(n.t, "the node is ready", func() bool {
+		status, _, _ := brokertest.Get(n.t.Context(), n.HTTP, "/ready")
+		return status == http.StatusOK
+	})
 }
 
 // AwaitArchived waits until every acknowledged record is in a published manifest.
