@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -115,12 +116,16 @@ func kcatConsume(t *testing.T, node *harness.Node, topic string) partitions {
 }
 
 func java(t *testing.T, args ...string) string {
+	return run(t, "java", javaArgs(t, args...)...)
+}
+
+func javaArgs(t *testing.T, args ...string) []string {
 	jars := harness.Path(t, ".tools", "java")
 	if _, err := os.Stat(jars); err != nil {
 		t.Fatalf("%v: %s", err, installAdvice)
 	}
 	program := harness.Path(t, "integration", "java", "Lines.java")
-	return run(t, "java", append([]string{"-XX:TieredStopAtLevel=1", "-cp", filepath.Join(jars, "*"), program}, args...)...)
+	return append([]string{"-XX:TieredStopAtLevel=1", "-cp", filepath.Join(jars, "*"), program}, args...)
 }
 
 func javaProduce(t *testing.T, node *harness.Node, topic string, values partitions) {
@@ -135,10 +140,10 @@ func javaConsume(t *testing.T, node *harness.Node, topic string) partitions {
 	return parseListing(t, java(t, "consume", node.Kafka, topic))
 }
 
-// franz returns a client that the caller must close.
-func franz(t *testing.T, address string, options ...kgo.Opt) *kgo.Client {
+// franz returns a client that the caller must close. Addresses are separated by commas.
+func franz(t *testing.T, addresses string, options ...kgo.Opt) *kgo.Client {
 	t.Helper()
-	c, err := kgo.NewClient(append(options, kgo.SeedBrokers(address), kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
+	c, err := kgo.NewClient(append(slices.Clip(options), kgo.SeedBrokers(strings.Split(addresses, ",")...), kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
 	if err != nil {
 		t.Fatal(err)
 	}
