@@ -27,14 +27,23 @@ import (
 
 const installAdvice = "run scripts/install-tools.sh"
 
+// tool is a program on PATH, or else where scripts/install-tools.sh puts it.
+func tool(t *testing.T, folder, program string) string {
+	if path, err := exec.LookPath(program); err == nil {
+		return path
+	}
+	return harness.Path(t, ".tools", folder, "bin", program)
+}
+
+// removeSocketLater is for a socket of SeaweedFS that no flag moves, and that a killed server leaves behind.
+func removeSocketLater(t *testing.T, service, port string) {
+	t.Cleanup(func() { _ = os.Remove("/tmp/seaweedfs-" + service + "-grpc-" + port + ".sock") })
+}
+
 // startSeaweedFS serves an empty bucket until the test ends.
 func startSeaweedFS(t *testing.T) remote.Location {
 	t.Helper()
 	remotetest.IsolateAWS(t) // the server takes its one account from the same variables
-	weed, err := exec.LookPath("weed")
-	if err != nil {
-		weed = harness.Path(t, ".tools", "seaweedfs", "bin", "weed")
-	}
 	dir, ports := t.TempDir(), harness.FreePorts(t, 8)
 	args := []string{
 		"-logdir=" + dir, "server", "-dir=" + dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none",
@@ -44,10 +53,9 @@ func startSeaweedFS(t *testing.T) remote.Location {
 	}
 	for i, service := range []string{"s3", "master", "volume", "filer"} {
 		args = append(args, "-"+service+".port="+ports[2*i], "-"+service+".port.grpc="+ports[2*i+1])
-		// No flag moves this socket, and a killed server leaves it behind.
-		t.Cleanup(func() { _ = os.Remove("/tmp/seaweedfs-" + service + "-grpc-" + ports[2*i+1] + ".sock") })
+		removeSocketLater(t, service, ports[2*i+1])
 	}
-	server, err := harness.Spawn(weed, args...)
+	server, err := harness.Spawn(tool(t, "seaweedfs", "weed"), args...)
 	if err != nil {
 		t.Fatalf("%v: %s", err, installAdvice)
 	}

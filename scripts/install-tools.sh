@@ -12,12 +12,13 @@ fail() {
 	exit 1
 }
 
-install_seaweedfs() {
-	if have weed || [ -x "$tools/seaweedfs/bin/weed" ]; then return; fi
-	have micromamba || fail "SeaweedFS is missing: put weed on PATH, or install micromamba and run this again"
+# install_from_conda PROGRAM PACKAGE VERSION
+install_from_conda() {
+	if have "$1" || [ -x "$tools/$2/bin/$1" ]; then return; fi
+	have micromamba || fail "$2 is missing: put $1 on PATH, or install micromamba and run this again"
 	# micromamba refuses the folder that an interrupted run leaves.
-	rm -rf "$tools/seaweedfs"
-	micromamba create -y -q -p "$tools/seaweedfs" -c conda-forge seaweedfs=4.18
+	rm -rf "${tools:?}/$2"
+	micromamba create -y -q -p "$tools/$2" -c conda-forge "$2=$3"
 }
 
 install_kcat() {
@@ -40,6 +41,7 @@ install_java_client() {
 	cp "$pom" "$tools/java/pom.xml"
 }
 
-install_seaweedfs
+install_from_conda weed seaweedfs 4.18
+install_from_conda docker-compose docker-compose 5.5.1
 install_kcat
 install_java_client
