@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"testing"
-	"text/tabwriter"
 	"time"
 
 	"shadowlog/integration/harness"
@@ -33,34 +32,6 @@ const (
 	// ListOffsets' special timestamps.
 	latest, earliestLocal = -1, -4
 )
-
-// table keeps each figure of each round, in the order of first mention.
-type table struct {
-	names   []string
-	figures map[string][]float64
-}
-
-func (t *table) add(name string, value float64) {
-	if t.figures[name] == nil {
-		t.names = append(t.names, name)
-	}
-	t.figures[name] = append(t.figures[name], value)
-}
-
-func (t *table) addLatencies(name string, sorted []time.Duration) {
-	t.add(name+": p50, ms", sorted[len(sorted)/2].Seconds()*1000)
-	t.add(name+": p99, ms", sorted[len(sorted)*99/100].Seconds()*1000)
-}
-
-func (t *table) print() {
-	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintf(w, "\nO_DIRECT is on, for the logs and for the disk's own figure.\n\n\tmedian\tleast\tmost\n")
-	for _, name := range t.names {
-		v := slices.Sorted(slices.Values(t.figures[name]))
-		_, _ = fmt.Fprintf(w, "%s\t%.4g\t%.4g\t%.4g\n", name, v[len(v)/2], v[0], v[len(v)-1])
-	}
-	_ = w.Flush()
-}
 
 func must(b *testing.B, errs ...error) {
 	b.Helper()
@@ -161,9 +132,9 @@ func round(b *testing.B, t *table) {
 }
 
 func BenchmarkNode(b *testing.B) {
-	t := &table{figures: map[string][]float64{}}
+	t := newTable()
 	for range *rounds {
 		round(b, t)
 	}
-	t.print()
+	t.print("O_DIRECT is on, for the logs and for the disk's own figure.")
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"maps"
 	"slices"
 	"sync"
 	"testing"
@@ -57,27 +58,44 @@ func readReply(c io.Reader, buf *[]byte) ([]byte, error) {
 	return (*buf)[5:], err // after the correlation ID and the header's tags
 }
 
-func inParallel(b *testing.B, n int, work func(i int) error) {
+func inParallel(n int, work func(i int) error) error {
 	errs := make([]error, n)
 	var running sync.WaitGroup
 	for i := range n {
 		running.Go(func() { errs[i] = work(i) })
 	}
-	if running.Wait(); errors.Join(errs...) != nil {
-		b.Fatal(errors.Join(errs...))
-	}
+	running.Wait()
+	return errors.Join(errs...)
 }
 
-// produce returns each request's latency. At a fixed rate, that counts from when it should have been sent.
+// produce creates the workload's topic on a lone node, and returns each request's latency, sorted.
 func produce(b *testing.B, node *harness.Node, w workload) (latencies []time.Duration, took time.Duration) {
 	node.Dial().Create(w.topic, int32(w.partitions))
-	data, frames := randomBatch(w.recordsPerBatch), make([][]byte, w.partitions)
-	for p := range frames {
-		frames[p] = new(kmsg.RequestFormatter).AppendRequest(nil, brokertest.ProduceRequest(w.topic, int32(p), data), 0)
+	return produceAt(b, slices.Repeat([]*harness.Node{node}, w.partitions), w)
+}
+
+// produceAt takes each partition's leader, and gives each leader its share of the requests.
+func produceAt(b *testing.B, leaders []*harness.Node, w workload) (latencies []time.Duration, took time.Duration) {
+	data, frames := randomBatch(w.recordsPerBatch), map[*harness.Node][][]byte{}
+	for p, node := range leaders {
+		frames[node] = append(frames[node], new(kmsg.RequestFormatter).AppendRequest(nil, brokertest.ProduceRequest(w.topic, int32(p), data), 0))
 	}
-	latencies = make([]time.Duration, w.requests)
-	began := time.Now()
-	inParallel(b, connections, func(first int) error {
+	nodes, each, began := slices.Collect(maps.Keys(frames)), make([][]time.Duration, len(frames)), time.Now()
+	must(b, inParallel(len(nodes), func(i int) (err error) {
+		share := w
+		share.partitions = len(frames[nodes[i]])
+		share.requests, share.rate = w.requests*share.partitions/w.partitions, w.rate*share.partitions/w.partitions
+		each[i], err = send(nodes[i], frames[nodes[i]], share)
+		return err
+	}))
+	took = time.Since(began)
+	return slices.Sorted(slices.Values(slices.Concat(each...))), took
+}
+
+// send returns each request's latency. At a fixed rate, that counts from when it should have been sent.
+func send(node *harness.Node, frames [][]byte, w workload) ([]time.Duration, error) {
+	latencies, began := make([]time.Duration, w.requests), time.Now()
+	return latencies, inParallel(connections, func(first int) error {
 		c, window, sent := node.Dial(), make(chan struct{}, maxInFlight), make(chan time.Time, w.requests)
 		defer func() { _ = c.Close() }()
 		go func() {
@@ -108,15 +126,12 @@ func produce(b *testing.B, node *harness.Node, w workload) (latencies []time.Dur
 		}
 		return nil
 	})
-	took = time.Since(began)
-	slices.Sort(latencies)
-	return latencies, took
 }
 
 // consume reads each partition from one offset to another, with one fetch under way on each connection.
 func consume(b *testing.B, node *harness.Node, topic string, from, to []int64) (bytes int, took time.Duration) {
 	counts, began := make([]int, connections), time.Now()
-	inParallel(b, connections, func(first int) error {
+	must(b, inParallel(connections, func(first int) error {
 		c, buf := node.Dial(), []byte(nil)
 		defer func() { _ = c.Close() }()
 		for p := first; p < len(from); p += connections {
@@ -144,7 +159,7 @@ func consume(b *testing.B, node *harness.Node, topic string, from, to []int64) (
 			}
 		}
 		return nil
-	})
+	}))
 	for _, n := range counts {
 		bytes += n
 	}
