@@ -60,6 +60,7 @@ type Config struct {
 	Levels          rpc.Levels
 	CheckpointEvery uint64
 	ProducerExpiry  time.Duration
+	LeaderDwell     time.Duration
 }
 
 // DefaultConfig is a node with no flags.
@@ -68,7 +69,7 @@ func DefaultConfig() Config {
 		DataDir: "./data", Listen: "127.0.0.1:9092", HTTPListen: "127.0.0.1:9644", RPCListen: "127.0.0.1:9093",
 		Shards: runtime.GOMAXPROCS(0), HotSize: Auto, CacheSize: Auto, DiskReserve: Auto,
 		ArchiveInterval: 5 * time.Second, FollowInterval: 500 * time.Millisecond,
-		BalanceInterval: 10 * time.Second, ReplaceAfter: 5 * time.Minute, Levels: cluster.Levels,
+		BalanceInterval: 10 * time.Second, ReplaceAfter: 5 * time.Minute, LeaderDwell: 5 * time.Second, Levels: cluster.Levels,
 		AutoCreateTopics: true, DefaultPartitions: 1,
 		Logger: slog.Default(), FS: vfs.OS{}, OpenStore: OpenStore, CheckpointEvery: 64, ProducerExpiry: 24 * time.Hour,
 	}

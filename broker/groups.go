@@ -51,7 +51,7 @@ func (n *Node) openGroups(ctx context.Context) error {
 	var err error
 	d.Host, err = host.Open(host.Options{
 		Network: n.network, Gossip: d.Gossip, Controller: d.Controller, FS: n.disk, Dir: n.path(raftName), Founder: !n.identity.member,
-		Peers: n.peerIDs, HotSize: n.budget.hot, Logger: n.config.Logger, Fail: n.fail,
+		Peers: n.peerIDs, HotSize: n.budget.hot, Dwell: n.config.LeaderDwell, Logger: n.config.Logger, Fail: n.fail,
 		Configure: func(id shadowindex.ChainID, shards int) shard.Options {
 			return shard.Options{
 				ID: id, Group: n.groupOptions(raft, id, shards), Source: source, Archiver: archive, Controller: d.Controller,
@@ -69,7 +69,7 @@ func (n *Node) openGroups(ctx context.Context) error {
 		err = d.Controller.Changed().Until(ctx, func() bool { return d.Controller.View().Version >= version })
 	}
 	if err == nil {
-		d.Host.Follow()
+		d.Host.Follow(version)
 		n.runUntilClose(n.trackPeers)
 		n.runUntilClose(n.stayRegistered)
 	}

@@ -51,7 +51,7 @@ func (n *Node) register(ctx context.Context) (version uint64, _ error) {
 			return 0, err
 		}
 		if complaints.Allow() {
-			n.config.Logger.Warn("waiting for a majority of the controller's voters", "error", err)
+			n.config.Logger.Warn("waiting for a majority of the controller's voters; if their disks are lost for good, use --restore", "error", err)
 		}
 		select {
 		case <-heard:

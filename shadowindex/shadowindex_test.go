@@ -219,3 +219,32 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestSegmentThatAnotherShardMayUseIsNeverGarbage(t *testing.T) {
+	_, extents := buildSegment(t, 10)
+	own := Extent{Block: Block{Offset: 1, End: 2, Size: 100}, Segment: SegmentID{Attempt: 5}, SegmentSize: 100, Alone: true}
+	old, taker := NewShard(1), NewShard(2)
+	for i, step := range []struct {
+		shard *Shard
+		delta Delta
+	}{
+		{old, Delta{Changes: firstDelta(extents).Changes}},
+		{old, Delta{Changes: []Change{{ID: partitionA, End: 2, Extents: []Extent{own}}}}},
+		{taker, Delta{Changes: []Change{{ID: partitionA, Generation: 1, End: 2, Extents: []Extent{extents[0], own}}}, Split: []SegmentID{segmentOne}}},
+		{old, Delta{Moved: []PartitionID{partitionA}}},
+		{old, Delta{Dropped: []PartitionID{partitionB}}},
+		{taker, Delta{Dropped: []PartitionID{partitionA}}},
+	} {
+		loaded, err := DecodeShard(step.shard.Checkpoint())
+		if err == nil {
+			err = loaded.Apply(step.delta.Manifest(loaded.Head(), 1))
+		}
+		if err != nil {
+			t.Fatalf("step %d: %v", i, err)
+		}
+		*step.shard = *loaded
+	}
+	if len(old.Garbage) != 0 || !slices.Equal(taker.Garbage, []SegmentID{own.Segment}) || !old.Split[segmentOne] || !taker.Split[segmentOne] {
+		t.Fatalf("the garbage is %v and %v", old.Garbage, taker.Garbage)
+	}
+}

@@ -1,7 +1,6 @@
 package tiering
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -257,12 +256,14 @@ func (m *mirror) find(id shadowindex.PartitionID) *shadowindex.Partition {
 		}
 		return nil
 	}
-	if p := cmp.Or(in(place.Shard, place.Generation), in(place.From, place.Generation-1)); p != nil {
+	p := in(place.Shard, place.Generation)
+	switch shard := m.shards[place.Shard]; {
+	case p != nil:
 		return p
+	case shard != nil && shard.CatalogVersion > m.catalog.Version:
+		return nil // it may have had the partition, and handed it on
+	case shard != nil && place.Generation == 0:
+		return &shadowindex.Partition{} // it has no records yet
 	}
-	// A shard that is ahead of the catalog may have handed the partition on. Otherwise it has no records yet.
-	if shard := m.shards[place.Shard]; shard != nil && place.Generation == 0 && shard.CatalogVersion <= m.catalog.Version {
-		return &shadowindex.Partition{}
-	}
-	return nil
+	return in(place.From, place.Generation-1)
 }

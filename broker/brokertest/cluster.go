@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"slices"
 	"sync"
 	"testing"
@@ -28,6 +29,8 @@ type Cluster struct {
 	// Configs and Nodes are indexed by node ID. A node that is down is nil.
 	Configs []broker.Config
 	Nodes   []*Node
+	// Ask is the lowest ID that Any returns.
+	Ask int
 
 	t        testing.TB
 	founders int
@@ -71,6 +74,7 @@ func (c *Cluster) IDs() (ids []int32) {
 func (c *Cluster) Describe() int32 {
 	id, config := int32(len(c.Configs)), OriginConfig(c.Bucket)
 	config.NodeID, config.RPCAdvertise, config.Shards, config.BalanceInterval = id, rpcName(id), 1, 0
+	config.LeaderDwell = 300 * time.Millisecond
 	for founder := range int32(c.founders) {
 		config.Seeds = append(config.Seeds, rpcName(founder))
 	}
@@ -148,6 +152,25 @@ func (c *Cluster) Start(ids ...int32) {
 	}
 }
 
+// Restore replaces every node with new founders, which take the bucket over.
+func (c *Cluster) Restore(founders int) {
+	c.t.Helper()
+	c.Forget()
+	c.founders, c.Configs, c.Nodes = founders, nil, nil
+	for range founders {
+		id := c.Describe()
+		c.Configs[id].Restore = true
+	}
+	c.Start(c.IDs()...)
+}
+
+// Forget makes every address lead nowhere, until a node starts at it.
+func (c *Cluster) Forget() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	clear(c.ports)
+}
+
 // Disk is a node's disk.
 func (c *Cluster) Disk(id int32) *memfs.FS { return c.Configs[id].FS.(*memfs.FS) }
 
@@ -174,7 +197,7 @@ func (c *Cluster) Any() *Node {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for id, n := range c.Nodes {
-		if n != nil && !c.isolated[int32(id)] {
+		if n != nil && id >= c.Ask && !c.isolated[int32(id)] {
 			return n
 		}
 	}
@@ -213,6 +236,48 @@ func (c *Client) Partitions(topic string) []kmsg.MetadataResponseTopicPartition 
 	c.t.Helper()
 	req := &kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}
 	return Ask[*kmsg.MetadataResponse](c, req).Topics[0].Partitions
+}
+
+// ReassignRequest moves one partition, or with nil calls that off.
+func ReassignRequest(topic string, partition int32, replicas []int32) *kmsg.AlterPartitionAssignmentsRequest {
+	req := kmsg.NewPtrAlterPartitionAssignmentsRequest()
+	req.Version, req.Topics = 1, []kmsg.AlterPartitionAssignmentsRequestTopic{
+		{Topic: topic, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: partition, Replicas: replicas}}},
+	}
+	return req
+}
+
+// Reassign starts to move a partition, or with no replicas calls that off.
+func (c *Client) Reassign(topic string, partition int32, replicas ...int32) error {
+	c.t.Helper()
+	resp := Ask[*kmsg.AlterPartitionAssignmentsResponse](c, ReassignRequest(topic, partition, replicas))
+	if resp.ErrorCode != 0 {
+		return kerr.ErrorForCode(resp.ErrorCode)
+	}
+	return kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)
+}
+
+// Moving lists the partitions that are being reassigned.
+func (c *Client) Moving() (moving []kmsg.ListPartitionReassignmentsResponseTopicPartition) {
+	c.t.Helper()
+	resp := Ask[*kmsg.ListPartitionReassignmentsResponse](c, kmsg.NewPtrListPartitionReassignmentsRequest())
+	if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
+		c.t.Fatal(err)
+	}
+	for _, t := range resp.Topics {
+		moving = append(moving, t.Partitions...)
+	}
+	return moving
+}
+
+// Act drains, resumes or decommissions a node, through this one.
+func (n *Node) Act(action string, id int32) (status int, body string) {
+	n.t.Helper()
+	status, body, err := send(n.t.Context(), http.MethodPost, n.Info().HTTP, fmt.Sprint("/v1/nodes/", id, "/", action))
+	if err != nil {
+		n.t.Fatal(err)
+	}
+	return status, body
 }
 
 // Route waits until a partition has a leader that is up.

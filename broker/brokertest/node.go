@@ -155,7 +155,11 @@ func (n *Node) AwaitArchived() {
 
 // Get fetches a path from a node's HTTP address.
 func Get(ctx context.Context, address, path string) (status int, body string, _ error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+path, nil)
+	return send(ctx, http.MethodGet, address, path)
+}
+
+func send(ctx context.Context, method, address, path string) (status int, body string, _ error) {
+	req, err := http.NewRequestWithContext(ctx, method, "http://"+address+path, nil)
 	if err != nil {
 		return 0, "", err
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -17,8 +18,12 @@ import (
 	"shadowlog/tiering"
 )
 
-// Repair also runs this often with nothing new, for the nodes that have been down too long.
-const repairEvery = 5 * time.Second
+const (
+	// Repair also runs this often with nothing new, for the nodes that have been down too long.
+	repairEvery = 5 * time.Second
+	// It waits this long to hear from a node that has just joined, or it would plan around that node.
+	firstStatusWait = 2 * time.Second
+)
 
 func (r *Replica) do(ctx context.Context, entry []byte) error {
 	res, err := r.group.Do(ctx, entry)
@@ -108,7 +113,11 @@ func (r *Replica) repair(ctx context.Context) error {
 	for at := time.Now(); ; {
 		// Statuses come several times a second, and a repair looks at every partition.
 		err := r.opts.Observer.Changed().Until(ctx, func() bool {
-			seen := outline(r.View().Version, r.opts.Observer.Health())
+			view, health := r.View(), r.opts.Observer.Health()
+			if slices.ContainsFunc(view.NodeIDs(), func(id int32) bool { return isAboutToBeHeard(health.Nodes[id]) }) {
+				return false
+			}
+			seen := outline(view.Version, health)
 			due := !bytes.Equal(seen, repaired) || time.Since(at) >= min(repairEvery, r.opts.ReplaceAfter)
 			repaired = seen
 			return due
@@ -123,6 +132,10 @@ func (r *Replica) repair(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+func isAboutToBeHeard(heard cluster.NodeHealth) bool {
+	return heard.Run == shadowindex.ID{} && (heard.Since.IsZero() || time.Since(heard.Since) < firstStatusWait)
 }
 
 func (r *Replica) balance(ctx context.Context) error {

@@ -4,18 +4,14 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"time"
 
 	"shadowlog/broker/cluster"
 	"shadowlog/internal/codec"
 	"shadowlog/shadowindex"
 )
 
-const (
-	// A shard that starts again from the bucket skips this many terms, to pass the leader epochs of its lost records.
-	lostTerms       = 4096
-	firstStatusWait = time.Second
-)
+// A shard that starts again from the bucket skips this many terms, to pass the leader epochs of its lost records.
+const lostTerms = 4096
 
 // complete adds to a change what follows from it, and from what the nodes report.
 func (r *Replica) complete(d *cluster.Draft, old cluster.State, h *cluster.Health) {
@@ -68,9 +64,10 @@ func withFounder(s cluster.State, h *cluster.Health, id shadowindex.ChainID, g c
 		heard := h.Nodes[node]
 		return !heard.Up || heard.Stopping || heard.Disk != s.Nodes[node].Disk
 	})
-	// A node that has only just joined is about to be heard.
-	early := len(able) > 0 && able[0] != g.Replicas[0] && g.Life == 0 && isNews(h.Nodes[g.Replicas[0]])
-	if early || len(able) == 0 || slices.ContainsFunc(able, func(node int32) bool {
+	if roomy := slices.DeleteFunc(slices.Clone(able), func(node int32) bool { return h.Nodes[node].Full }); len(roomy) > 0 {
+		able = roomy
+	}
+	if len(able) == 0 || slices.ContainsFunc(able, func(node int32) bool {
 		replica := h.Nodes[node].Replicas[id]
 		return h.Nodes[node].Run == g.Founder && (replica.Life != g.Life || !replica.Blank)
 	}) {
@@ -78,10 +75,6 @@ func withFounder(s cluster.State, h *cluster.Health, id shadowindex.ChainID, g c
 	}
 	g.Life, g.Founder, g.Settled = g.Life+1, h.Nodes[able[0]].Run, nil
 	return g
-}
-
-func isNews(heard cluster.NodeHealth) bool {
-	return heard.Run == shadowindex.ID{} && (heard.Since.IsZero() || time.Since(heard.Since) < firstStatusWait)
 }
 
 // knownTerm is a term that no later leader of the shard is below.
@@ -98,7 +91,7 @@ func outline(version uint64, h *cluster.Health) []byte {
 		heard.Run.Encode(&w)
 		w.Uint(heard.Version)
 		w.Bool(heard.Up)
-		w.Bool(heard.Ready && !heard.Stopping)
+		w.Bool(heard.Ready && !heard.Stopping && !heard.Full)
 		for _, group := range slices.Sorted(maps.Keys(heard.Replicas)) {
 			replica := heard.Replicas[group]
 			w.Uint(replica.ID)

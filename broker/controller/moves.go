@@ -104,14 +104,25 @@ func (c *Controller) Abandon(ctx context.Context, shards []shadowindex.ChainID) 
 
 func (d decision) abandon(shards []shadowindex.ChainID) []error {
 	return each(shards, func(id shadowindex.ChainID) error {
-		g, heard := d.Groups[id], d.health.Shard(id)
-		left := slices.DeleteFunc(slices.Clone(g.Settled), func(node int32) bool { return isBlank(d.State, d.health, id, node) })
-		switch {
-		case id == shadowindex.CatalogChain || g.Founded && (heard.Leader != cluster.NoLeader || 2*len(left) > len(g.Settled) || len(left) == len(g.Settled)):
+		switch g, heard := d.Groups[id], d.health.Shard(id); {
+		case id == shadowindex.CatalogChain || g.Founded && (heard.Leader != cluster.NoLeader || !d.hasLostMajority(id, g)):
 			return ErrNotLost
 		case g.Founded:
 			d.Groups[id] = lose(g, heard)
 		}
 		return nil
 	})
+}
+
+func (d decision) hasLostMajority(id shadowindex.ChainID, g cluster.Group) bool {
+	nodes, blank, down := slices.Concat(g.Replicas, g.Leaving), 0, 0
+	for _, node := range nodes {
+		if isBlank(d.State, d.health, id, node) {
+			blank++
+		} else if !d.health.Nodes[node].Up {
+			down++
+		}
+	}
+	// While a group changes, its voters are not known here. But if all are up and there is no leader, too few are left.
+	return blank > 0 && (2*blank >= len(nodes) && !g.Changing() || g.Changing() && down == 0)
 }

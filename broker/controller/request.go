@@ -159,7 +159,7 @@ func (r *Replica) decide(ctx context.Context, req request) (a answer, err error)
 		return answer{FirstProducerID: res.firstProducerID}, err
 	}
 	err = r.change(ctx, func(d *cluster.Draft, h *cluster.Health) error {
-		each, err := decision{d, h, r.opts.Source.Incarnation, r.machine.state.Load().producerIDsAtDelete}.make(req)
+		each, err := decision{d, h, r.opts.Source.Incarnation, r.machine.state.Load()}.make(req)
 		for _, err := range each {
 			a.Each = append(a.Each, newFailure(err))
 		}
@@ -181,9 +181,10 @@ func (r *Replica) decide(ctx context.Context, req request) (a answer, err error)
 // decision is a request being applied to a draft. It does no I/O.
 type decision struct {
 	*cluster.Draft
-	health         *cluster.Health
-	incarnation    shadowindex.Incarnation
-	forgottenBelow int64
+	health      *cluster.Health
+	incarnation shadowindex.Incarnation
+	// before is the state that the draft was made from.
+	before *state
 }
 
 func (d decision) make(req request) (each []error, _ error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"shadowlog/archiver"
@@ -14,6 +15,8 @@ import (
 )
 
 var snapshotFormat = codec.Format{Name: "controller snapshot", Magic: "SLCS", Version: 1}
+
+const rememberedDeletes = 1024
 
 var errStaleChange = errors.New("the change was made from an older state")
 
@@ -47,7 +50,9 @@ type state struct {
 	// producerIDsAtDelete is nextProducerID as of the last deletion of a topic. Producers below it may bring a
 	// sequence number from a deleted topic to a new one of the same name.
 	producerIDsAtDelete int64
-	ledger              archiver.Ledger[*shadowindex.Catalog]
+	// deleted lists the last topics to go, so that a create which is sent again cannot bring one back.
+	deleted []shadowindex.ID
+	ledger  archiver.Ledger[*shadowindex.Catalog]
 }
 
 func emptyState() *state {
@@ -90,10 +95,14 @@ func (s *state) apply(entry []byte) (*state, result, error) {
 }
 
 func (s *state) change(to cluster.State) {
+	var gone []shadowindex.ID
 	for id := range s.view.Topics {
 		if to.Topics[id] == nil {
-			s.producerIDsAtDelete = s.nextProducerID
+			gone, s.producerIDsAtDelete = append(gone, id), s.nextProducerID
 		}
+	}
+	if slices.SortFunc(gone, shadowindex.ID.Compare); gone != nil {
+		s.deleted = slices.Concat(gone, s.deleted[:min(len(s.deleted), max(0, rememberedDeletes-len(gone)))])
 	}
 	s.view = cluster.NewView(to)
 }
@@ -103,6 +112,7 @@ func (s *state) encode() []byte {
 		w.Bool(s.adopted)
 		w.Int(s.nextProducerID)
 		w.Int(s.producerIDsAtDelete)
+		codec.WriteList(w, s.deleted, shadowindex.ID.Encode)
 		s.view.EncodeChanges(w, cluster.State{})
 		s.ledger.Encode(w)
 	})
@@ -112,6 +122,7 @@ func decodeState(raw []byte) (*state, error) {
 	s := &state{}
 	return s, snapshotFormat.Decode(raw, func(r *codec.Reader) {
 		s.adopted, s.nextProducerID, s.producerIDsAtDelete = r.Bool(), r.Int(), r.Int()
+		s.deleted = codec.ReadList(r, shadowindex.DecodeID)
 		s.view = cluster.NewView(cluster.State{}.DecodeChanges(r))
 		s.ledger = archiver.DecodeLedger(r, shadowindex.DecodeCatalog)
 	})

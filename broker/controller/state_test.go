@@ -39,7 +39,7 @@ func healthy(s cluster.State) *cluster.Health {
 	return h
 }
 
-func decide(d *cluster.Draft) decision { return decision{d, healthy(d.State), firstLife, 0} }
+func decide(d *cluster.Draft) decision { return decision{d, healthy(d.State), firstLife, emptyState()} }
 
 func spec(id byte, name string, partitions int32) Spec {
 	return Spec{ID: shadowindex.ID{id}, Name: name, Configs: map[string]string{"segment.ms": "9"}, Request: placement.Request{Count: partitions}}
@@ -109,6 +109,15 @@ func TestOldViewsStayAsTheyWereAndSnapshotsLoseNothing(t *testing.T) {
 		if err != nil || !bytes.Equal(s.encode(), states[i].encode()) {
 			t.Errorf("entry %d after a snapshot gave another state: %v", i, err)
 		}
+	}
+}
+
+func TestCreateThatIsSentAgainDoesNotBringADeletedTopicBack(t *testing.T) {
+	_, states := everyKind(t)
+	d := decide(states[5].view.Draft())
+	d.before = states[5]
+	if errs := d.create([]Spec{spec(2, "c", 2)}); errs[0] != nil || len(d.Topics) != 1 {
+		t.Fatalf("got %v, and %d topics", errs, len(d.Topics))
 	}
 }
 

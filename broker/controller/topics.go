@@ -85,7 +85,7 @@ func (d decision) create(specs []Spec) []error {
 	}
 	return each(specs, func(spec Spec) error {
 		switch other, taken := names[unified(spec.Name)]; {
-		case d.Topics[spec.ID] != nil:
+		case d.Topics[spec.ID] != nil || slices.Contains(d.before.deleted, spec.ID):
 			return nil // an earlier try got through
 		case taken && other == spec.Name:
 			return ErrTopicExists
@@ -95,7 +95,7 @@ func (d decision) create(specs []Spec) []error {
 		places, err := a.allot(spec.Request)
 		if err == nil {
 			names[unified(spec.Name)] = spec.Name
-			d.Topics[spec.ID] = &shadowindex.Topic{ID: spec.ID, Name: spec.Name, Configs: spec.Configs, Partitions: places, ForgottenBelow: d.forgottenBelow}
+			d.Topics[spec.ID] = &shadowindex.Topic{ID: spec.ID, Name: spec.Name, Configs: spec.Configs, Partitions: places, ForgottenBelow: d.before.producerIDsAtDelete}
 		}
 		return err
 	})

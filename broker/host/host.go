@@ -1,8 +1,9 @@
 // Package host keeps a node's replicas as the controller wants them: it opens, rebuilds and removes them, and has
 // each leader among them change its members and hand over its leadership.
 //
-// A replica's files are removed only when a current view no longer gives it to this node. Damaged ones are set
-// aside, and the replica starts again blank, under a new name and with no vote.
+// A replica's files are removed only when a current view no longer gives it to this node, or they fill the disk
+// while a majority has them. Damaged ones are set aside until the replica, which starts again blank, under a new
+// name and with no vote, has caught up.
 //
 // A Host owns one goroutine, and one more for each replica, until Close.
 package host
@@ -30,8 +31,12 @@ import (
 	"shadowlog/shadowindex"
 )
 
-// A replica that could not be opened is tried again after this long.
-const openRetry = time.Second
+const (
+	// A replica that could not be opened is tried again after this long.
+	openRetry = time.Second
+	// A follower with a full disk is rebuilt after it has been behind for this many times Options.Dwell.
+	wedgedDwells = 6
+)
 
 // Options configure a Host.
 type Options struct {
@@ -48,7 +53,9 @@ type Options struct {
 	// Peers lists the other nodes that this one knows of.
 	Peers   func() []int32
 	HotSize int64
-	Logger  *slog.Logger
+	// Dwell is how long a node must keep up to get leadership back, so that one that comes and goes does not.
+	Dwell  time.Duration
+	Logger *slog.Logger
 	// Fail is told when the node cannot go on.
 	Fail func(error)
 }
@@ -59,10 +66,11 @@ type Host struct {
 	self rpc.Hello
 	hot  hotTier
 	// replicas is replaced and never changed, so that requests take no lock.
-	replicas atomic.Pointer[map[shadowindex.ChainID]*replica]
-	// current is set once the view is no older than the files, which a restarted node's need not be.
-	current         atomic.Bool
+	replicas        atomic.Pointer[map[shadowindex.ChainID]*replica]
+	currentFrom     atomic.Uint64
 	ready, stopping atomic.Bool
+	// cramped is set while a replica cannot be opened for lack of disk.
+	cramped atomic.Bool
 
 	// These belong to the goroutine that runs reconcile.
 	onDisk  map[shadowindex.ChainID]bool
@@ -146,9 +154,16 @@ func (h *Host) Shards() map[shadowindex.ChainID]*shard.Shard {
 	return shards
 }
 
-// Follow says that the view is current, so that replicas may be made and removed to match it.
-func (h *Host) Follow() {
-	h.current.Store(true)
+// isCurrent reports whether a view is no older than the files. A restarted node first sees old ones again.
+func (h *Host) isCurrent(view *cluster.View) bool {
+	from := h.currentFrom.Load()
+	return from != 0 && view.Version >= from
+}
+
+// Follow has the replicas match each view from this version on, which the controller has given since the start.
+func (h *Host) Follow(version uint64) {
+	h.currentFrom.Store(version)
+	h.opts.Controller.Changed().Fire()
 	h.work.Ring()
 }
 
@@ -192,7 +207,7 @@ func (h *Host) reconcile(view *cluster.View) error {
 		}
 	}
 	wanted := maps.Clone(h.onDisk)
-	if h.current.Load() {
+	if h.isCurrent(view) {
 		for id := range h.onDisk {
 			if err := h.removeIfUnwanted(id, view); err != nil {
 				return err
@@ -210,26 +225,54 @@ func (h *Host) reconcile(view *cluster.View) error {
 			}
 		}
 	}
+	maps.DeleteFunc(h.retryAt, func(id shadowindex.ChainID, _ time.Time) bool { return !wanted[id] })
+	h.cramped.Store(len(h.retryAt) > 0)
 	return nil
 }
 
 func (h *Host) removeIfUnwanted(id shadowindex.ChainID, view *cluster.View) error {
 	g, r := view.Groups[id], h.all()[id]
 	wanted := id == shadowindex.CatalogChain || g.Holds(h.self.Node)
-	if wanted && (r == nil || r.group.Life() == g.Life) {
-		h.dropDamagedCopy(r, g)
+	switch {
+	case wanted && r == nil:
 		return nil
+	case wanted && r.group.Life() == g.Life:
+		if r.hasAside && r.group.Following() {
+			r.hasAside = raftgroup.Discard(h.opts.FS, h.dir(id)+asideSuffix) != nil
+		}
+		if !h.isWedged(r, g) {
+			return nil
+		}
+		h.opts.Logger.Warn("a replica's log has filled the disk, and it cannot catch up: it will be rebuilt", "group", id)
 	}
 	if r != nil {
 		h.set(id, nil)
 		_ = r.close() // its files are about to go
 	}
 	delete(h.onDisk, id)
-	if wanted && g.Lost && !r.group.Blank() {
-		return h.setAside(id) // it may hold records that the bucket lacks
+	if wanted && g.Lost && r.group.Life() != g.Life {
+		if err := h.keepRemains(r); err != nil {
+			return err
+		}
 	}
-	if err := raftgroup.Discard(h.opts.FS, h.dir(id)); err != nil {
-		return fmt.Errorf("cannot remove a replica that has moved: %w", err)
+	if err := errors.Join(raftgroup.Discard(h.opts.FS, h.dir(id)+asideSuffix), raftgroup.Discard(h.opts.FS, h.dir(id))); err != nil {
+		return fmt.Errorf("cannot remove a replica that is no longer needed: %w", err)
 	}
 	return nil
+}
+
+// isWedged reports whether a follower has no room for the entries that would tell it that its log is archived, while
+// a majority does without it.
+func (h *Host) isWedged(r *replica, g cluster.Group) bool {
+	heard := h.opts.Gossip.Health().Shard(r.id)
+	_, canShrink := r.log.Oldest()
+	if r.shard == nil || !canShrink || !r.log.Full() || heard.Leader == cluster.NoLeader || g.Changing() ||
+		slices.Contains(heard.InSync, h.self.Node) || 2*len(heard.InSync) <= len(g.Replicas) {
+		r.wedgedSince = time.Time{}
+		return false
+	}
+	if r.wedgedSince.IsZero() {
+		r.wedgedSince = time.Now()
+	}
+	return time.Since(r.wedgedSince) > wedgedDwells*h.opts.Dwell
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -64,18 +65,22 @@ func (h *Host) CheckOwner(ctx context.Context) error {
 
 // Retire hands over every leadership that another node can take.
 func (h *Host) Retire(ctx context.Context) {
+	led := slices.DeleteFunc(slices.Collect(maps.Values(h.all())), func(r *replica) bool { return !r.group.IsLeader() })
 	h.stopping.Store(true)
 	h.opts.Gossip.Announce()
 	ctx, cancel := context.WithTimeout(ctx, retireTimeout)
 	defer cancel()
-	// Clients of a group that stays only wait for an election.
+	// Clients that are still connected then learn the new leaders from here. If time runs out, there is an election.
 	_ = h.opts.Gossip.Changed().Until(ctx, func() bool {
-		for _, r := range h.all() {
-			if node, _ := h.successor(r, h.View(), h.opts.Gossip.Health()); r.group.IsLeader() && node != cluster.NoLeader {
-				return false
+		health := h.opts.Gossip.Health()
+		return !slices.ContainsFunc(led, func(r *replica) bool {
+			if !r.group.IsLeader() {
+				leader := health.Shard(r.id).Leader
+				return leader == cluster.NoLeader || leader == h.self.Node
 			}
-		}
-		return true
+			node, _ := h.successor(r, h.View(), health)
+			return node != cluster.NoLeader
+		})
 	})
 }
 

@@ -21,7 +21,8 @@ func (h *Host) Peers() []int32 { return h.opts.Peers() }
 // Status implements gossip.Source.
 func (h *Host) Status() cluster.Status {
 	status := cluster.Status{
-		Version: h.View().Version, Ready: h.ready.Load(), Stopping: h.stopping.Load(), Replicas: map[shadowindex.ChainID]cluster.Replica{},
+		Version: h.View().Version, Ready: h.ready.Load(), Stopping: h.stopping.Load(), Full: h.cramped.Load(),
+		Replicas: map[shadowindex.ChainID]cluster.Replica{},
 	}
 	for id, r := range h.all() {
 		lead := r.Lead()
@@ -76,6 +77,8 @@ func (h *Host) ElectPreferred(ctx context.Context, id shadowindex.ChainID) error
 
 // peers is the other shards, as a shard sees them.
 type peers struct{ *Host }
+
+func (p peers) IsCurrent(view *cluster.View) bool { return p.isCurrent(view) }
 
 func (p peers) Serving(id shadowindex.ChainID) bool {
 	return p.opts.Gossip.Health().Shard(id).Leader != cluster.NoLeader

@@ -53,8 +53,9 @@ type replica struct {
 	log   *raftlog.Log
 	shard *shard.Shard // nil for the controller
 	// hasAside is set while a damaged copy may be beside it.
-	hasAside bool
-	failure  atomic.Pointer[error]
+	hasAside    bool
+	wedgedSince time.Time
+	failure     atomic.Pointer[error]
 
 	stop    func()
 	tending sync.WaitGroup
@@ -169,10 +170,6 @@ func (h *Host) recover(r *replica, failure error) error {
 func (h *Host) rebuild(id shadowindex.ChainID, damage error) error {
 	h.opts.Logger.Error("a replica is damaged: it will be rebuilt, and has no vote until then", "group", id, "error", damage,
 		"kept", h.dir(id)+asideSuffix)
-	return h.setAside(id)
-}
-
-func (h *Host) setAside(id shadowindex.ChainID) error {
 	aside := h.dir(id) + asideSuffix
 	err := raftgroup.Discard(h.opts.FS, aside)
 	if err == nil {
@@ -184,9 +181,17 @@ func (h *Host) setAside(id shadowindex.ChainID) error {
 	return err
 }
 
-// dropDamagedCopy waits until the replica has been rebuilt with nothing lost. Otherwise the copy is the operator's.
-func (h *Host) dropDamagedCopy(r *replica, g cluster.Group) {
-	if r != nil && r.hasAside && !g.Lost && r.group.Following() {
-		r.hasAside = raftgroup.Discard(h.opts.FS, h.dir(r.id)+asideSuffix) != nil
+// keepRemains saves what is left of a shard that has been given up, since it may hold records that the bucket lacks.
+func (h *Host) keepRemains(r *replica) error {
+	from, to := h.dir(r.id), fmt.Sprint(h.dir(r.id), ".lost-", r.group.Life())
+	if r.group.Blank() {
+		from += asideSuffix
 	}
+	if err := h.opts.FS.Rename(from, to); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	h.opts.Logger.Warn("what was left of a lost shard is kept until you delete it", "kept", to)
+	return h.opts.FS.SyncDir(h.opts.Dir)
 }

@@ -14,11 +14,10 @@ import (
 
 const (
 	// A change of members is looked at this often at first, and half as often each time that nothing has moved.
-	firstLook = 2 * time.Millisecond
-	lastLook  = time.Second
-	// A node gets leadership back only after it has kept up this long, so one that comes and goes does not.
-	dwell       = 5 * time.Second
+	firstLook   = 2 * time.Millisecond
+	lastLook    = time.Second
 	stepTimeout = 5 * time.Second
+	yieldWait   = time.Second
 )
 
 // steward has one replica, while it leads, make its group what the view says.
@@ -70,7 +69,7 @@ func (s *steward) step(ctx context.Context) (more bool) {
 		}
 	}
 	g, known := view.Groups[s.id]
-	if !known || !s.current.Load() || g.Life != s.group.Life() {
+	if !known || !s.isCurrent(view) || g.Life != s.group.Life() {
 		return false
 	}
 	wants := s.wants(view, health)
@@ -158,7 +157,7 @@ func (h *Host) successor(r *replica, view *cluster.View, health *cluster.Health)
 	members, order := r.group.Members(), slices.Clone(view.Groups[r.id].Replicas)
 	me := h.self.Node
 	stopping := h.stopping.Load()
-	urgent := stopping || view.Nodes[me].State != cluster.Active || health.Nodes[me].Full
+	urgent := stopping || !h.isCurrent(view) || view.Nodes[me].State != cluster.Active || health.Nodes[me].Full
 	if r.shard == nil && !urgent {
 		return cluster.NoLeader, 0 // no node is better than another for the controller
 	}
@@ -178,7 +177,7 @@ func (h *Host) successor(r *replica, view *cluster.View, health *cluster.Health)
 			if urgent {
 				return node, 0
 			}
-			return node, dwell - time.Since(members[i].InSyncSince)
+			return node, h.opts.Dwell - time.Since(members[i].InSyncSince)
 		}
 		if heard := health.Nodes[node]; stopping && heard.Up && !heard.Stopping {
 			fallback = node
@@ -192,9 +191,16 @@ var ErrNoSuccessor = errors.New("the preferred node is down, drained or behind")
 
 // yield hands leadership to the shard's preferred node without the usual wait.
 func (h *Host) yield(ctx context.Context, r *replica) error {
-	view := h.View()
-	node, _ := h.successor(r, view, h.opts.Gossip.Health())
-	if replicas := view.Groups[r.id].Replicas; len(replicas) == 0 || replicas[0] != node {
+	// A leader that is new needs a moment to learn who keeps up.
+	wait, cancel := context.WithTimeout(ctx, yieldWait)
+	defer cancel()
+	var node int32
+	err := h.opts.Gossip.Changed().Until(wait, func() bool {
+		view := h.View()
+		node, _ = h.successor(r, view, h.opts.Gossip.Health())
+		return slices.Index(view.Groups[r.id].Replicas, node) == 0
+	})
+	if err != nil {
 		return ErrNoSuccessor
 	}
 	return r.group.Transfer(ctx, node)

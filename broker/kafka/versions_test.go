@@ -126,6 +126,32 @@ var versionChecks = map[kmsg.Key]func(*testing.T, versioned, int16){
 		req := configsRequest(kmsg.ConfigResourceTypeTopic, topic, "cleanup.policy")
 		equal(t, "value", *askAt[*kmsg.DescribeConfigsResponse](t, c.Client, version, req).Resources[0].Configs[0].Value, "delete")
 	},
+	kmsg.CreatePartitions: func(t *testing.T, c versioned, version int16) {
+		name := fmt.Sprint("grown", version)
+		c.Create(name, 1)
+		hasCode(t, "grow", askAt[*kmsg.CreatePartitionsResponse](t, c.Client, version, growRequest(name, 3)).Topics[0].ErrorCode, nil)
+		equal(t, "first offset of the last partition", c.Produce(name, 2, "v"), 0)
+	},
+	kmsg.ElectLeaders: func(t *testing.T, c versioned, version int16) {
+		req := &kmsg.ElectLeadersRequest{Topics: []kmsg.ElectLeadersRequestTopic{{Topic: topic, Partitions: []int32{0, 9}}}}
+		parts := askAt[*kmsg.ElectLeadersResponse](t, c.Client, version, req).Topics[0].Partitions
+		hasCode(t, "a preferred leader", parts[0].ErrorCode, kerr.ElectionNotNeeded)
+		hasCode(t, "a missing partition", parts[1].ErrorCode, kerr.UnknownTopicOrPartition)
+	},
+	kmsg.AlterPartitionAssignments: func(t *testing.T, c versioned, version int16) {
+		resp := askAt[*kmsg.AlterPartitionAssignmentsResponse](t, c.Client, version, brokertest.ReassignRequest(topic, 0, nil))
+		hasCode(t, "cancel", resp.Topics[0].Partitions[0].ErrorCode, kerr.NoReassignmentInProgress)
+	},
+	kmsg.ListPartitionReassignments: func(t *testing.T, c versioned, version int16) {
+		resp := askAt[*kmsg.ListPartitionReassignmentsResponse](t, c.Client, version, kmsg.NewPtrListPartitionReassignmentsRequest())
+		hasCode(t, "list", resp.ErrorCode, nil)
+		equal(t, "topics on the move", len(resp.Topics), 0)
+	},
+	kmsg.DescribeCluster: func(t *testing.T, c versioned, version int16) {
+		resp := askAt[*kmsg.DescribeClusterResponse](t, c.Client, version, kmsg.NewPtrDescribeClusterRequest())
+		equal(t, "address", fmt.Sprint(resp.Brokers[0].Host, ":", resp.Brokers[0].Port), c.RemoteAddr().String())
+		equal(t, "cluster", resp.ClusterID, *brokertest.Ask[*kmsg.MetadataResponse](c.Client, metadataRequest(topic)).ClusterID)
+	},
 }
 
 func TestEveryAPIWorksAtEveryAdvertisedVersion(t *testing.T) {

@@ -43,8 +43,8 @@ func Repair(d *cluster.Draft, h *cluster.Health, now time.Time, replaceAfter tim
 func (r repair) callOffHandOvers() {
 	unavailable := map[shadowindex.ChainID]bool{}
 	for id := range r.Shards {
-		// A restored shard has no nodes yet, and is about to get some.
-		if g := r.Groups[id]; len(g.Replicas) > 0 && !r.available(g) {
+		// A move outlasts a restart of its target.
+		if g := r.Groups[id]; !r.available(g) && (slices.ContainsFunc(g.Replicas, r.dead) || slices.ContainsFunc(g.Replicas, r.gone)) {
 			unavailable[id] = true
 		}
 	}

@@ -127,6 +127,9 @@ func TestHandOverToAShardWithoutAMajorityIsCalledOffAndTheShardRemoved(t *testin
 	want(t, "error", w.reassign(id, 2), nil)
 	w.stop(2)
 	w.repair()
+	want(t, "target after a short outage", w.at(id).To, 4)
+	w.now = w.now.Add(replaceAfter)
+	w.repair()
 	want(t, "target", w.at(id).To, 0)
 	want(t, "shards", len(w.Shards), 3)
 }

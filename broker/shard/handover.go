@@ -141,7 +141,10 @@ func (s *Shard) takeOver(ctx context.Context, view *cluster.View) (again bool, _
 		if err := ignore(s.do(ctx, arriveEntry(view.Version, arrivals)), errOldView); err != nil {
 			return false, err
 		}
-		s.opts.Announce()
+		// A newer view may have come and gone meanwhile, with nothing to drop yet.
+		if _, err := s.matchCatalog(ctx, s.opts.Controller.View()); err != nil {
+			return false, err
+		}
 	}
 	return len(bySource) > 0, nil
 }

@@ -57,10 +57,20 @@ func (s *Shard) lead(ctx context.Context) error {
 }
 
 // takeOffice commits an entry in the new term, which is what raises the partitions' leader epochs.
-func (s *Shard) takeOffice(ctx context.Context) (err error) {
+func (s *Shard) takeOffice(ctx context.Context) error {
+	// A life that is not founded yet, or that was given up while this node was away, must not touch the bucket.
+	var group cluster.Group
+	err := s.opts.Controller.Changed().Until(ctx, func() bool {
+		view := s.opts.Controller.View()
+		group = view.Groups[s.opts.ID]
+		return s.opts.Peers.IsCurrent(view) && group.Founded && group.Life == s.group.Life()
+	})
+	if err != nil {
+		return err
+	}
 	entry := leadEntry()
 	if !look(s.machine, func(s *state) bool { return s.adopted }) {
-		if entry, err = s.firstEntry(ctx); err != nil {
+		if entry, err = s.firstEntry(ctx, group.Lost); err != nil {
 			return err
 		}
 	}
@@ -71,18 +81,10 @@ func (s *Shard) takeOffice(ctx context.Context) (err error) {
 	return err
 }
 
-// firstEntry waits until the controller has made this life of the shard the one that counts, and loads its history.
-func (s *Shard) firstEntry(ctx context.Context) ([]byte, error) {
-	var group cluster.Group
-	err := s.opts.Controller.Changed().Until(ctx, func() bool {
-		group = s.opts.Controller.View().Groups[s.opts.ID]
-		return group.Founded && group.Life == s.group.Life()
-	})
-	if err != nil {
-		return nil, err
-	}
+// firstEntry loads the history that this life of the shard starts with.
+func (s *Shard) firstEntry(ctx context.Context, lost bool) ([]byte, error) {
 	load, firstProducerID := s.opts.Source.FirstShard, s.opts.Source.FirstProducerID()
-	if group.Lost {
+	if lost {
 		load, firstProducerID = s.opts.Source.LastShard, s.opts.Controller.NextProducerID()
 	}
 	first, err := load(ctx, s.opts.ID)

@@ -36,6 +36,8 @@ type Controller interface {
 
 // Peers is what a shard needs of the others.
 type Peers interface {
+	// IsCurrent reports whether a view is no older than this node's files.
+	IsCurrent(*cluster.View) bool
 	Serving(shadowindex.ChainID) bool
 	// Ask calls Give on a replica of another shard.
 	Ask(ctx context.Context, shard shadowindex.ChainID, request []byte) ([]byte, error)

@@ -75,7 +75,7 @@ func (t *nodeTool) call(ctx context.Context, method, path string) (nodes admin.N
 	defer resp.Body.Close()
 	body, failure := json.NewDecoder(io.LimitReader(resp.Body, maxAdminReply)), admin.Failure{}
 	switch {
-	case resp.StatusCode == http.StatusOK && body.Decode(&nodes) == nil:
+	case resp.StatusCode == http.StatusOK && body.Decode(&nodes) == nil && len(nodes.Nodes) > 0:
 		return nodes, nil
 	case body.Decode(&failure) == nil && failure.Error != "":
 		return nodes, errors.New(failure.Error)
