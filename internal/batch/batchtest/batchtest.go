@@ -70,6 +70,9 @@ func Unpack(data []byte) ([]Record, error) {
 		if crc32.Checksum(data[21:12+b.Length], castagnoli) != uint32(b.CRC) {
 			return nil, fmt.Errorf("the batch at offset %d fails its checksum", b.FirstOffset)
 		}
+		if b.Attributes&7 != 0 {
+			return nil, fmt.Errorf("the batch at offset %d is compressed", b.FirstOffset)
+		}
 		data = data[12+b.Length:]
 		for rest := b.Records; len(rest) > 0; {
 			var r kmsg.Record
