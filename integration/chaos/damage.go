@@ -124,6 +124,10 @@ func damageRaft(damage func(*rand.Rand, string) (wound, error)) func(*strike) er
 			s.skip(s.node.Name + " has no replica yet")
 			return s.node.Start()
 		}
+		// Votes and snapshots outnumber the log files, and a vote mends itself from its second copy.
+		if logs := slices.DeleteFunc(slices.Clone(paths), func(p string) bool { return filepath.Ext(p) != ".log" }); len(logs) > 0 && s.random.IntN(3) > 0 {
+			paths = logs
+		}
 		path := paths[s.random.IntN(len(paths))]
 		w, err := damage(s.random, path)
 		if err != nil {

@@ -9,7 +9,10 @@ import (
 	"shadowlog/integration/chaos/load"
 )
 
-const replicationFactor = 3
+const (
+	replicationFactor = 3
+	retryEvery        = 100 * time.Millisecond
+)
 
 // join may bring back the ID of a node that was decommissioned, a founder's too.
 func join(s *strike) error {
@@ -40,33 +43,35 @@ func drain(s *strike) error {
 	return s.cluster.Command(s.node, "resume")
 }
 
-// persist tries a request for the length of the fault. Other faults may well make it fail throughout.
-func (s *strike) persist(request func() (what string, _ error)) error {
-	for deadline := time.Now().Add(s.Length); ; time.Sleep(200 * time.Millisecond) {
-		what, err := request()
+// reassign tries to give some partition the nodes that choose picks, for the length of the fault. Other faults may
+// well make that fail throughout.
+func (s *strike) reassign(choose func(from []int32) []int32) (done bool) {
+	topic := load.Topics[0]
+	if s.random.IntN(4) == 0 {
+		topic = load.Topics[1]
+	}
+	partition := s.random.Int32N(topic.Partitions)
+	for deadline := time.Now().Add(s.Length); ; time.Sleep(retryEvery) {
+		from, err := s.cluster.Replicas(topic.Name, partition)
+		if err == nil && len(from) < replicationFactor {
+			err = fmt.Errorf("%s/%d has only the replicas %v", topic.Name, partition, from)
+		}
 		if err == nil {
-			s.begin(what)
-			return nil
+			to := choose(from)
+			if err = s.cluster.HandOver(topic.Name, partition, to); err == nil {
+				s.begin(fmt.Sprintf("%s/%d from %v to %v", topic.Name, partition, from, to))
+				return true
+			}
 		}
 		if time.Now().After(deadline) {
 			s.skip(err.Error())
-			return nil
+			return false
 		}
 	}
 }
 
 func handOver(s *strike) error {
-	return s.persist(func() (string, error) {
-		topic := load.Topics[0]
-		if s.random.IntN(4) == 0 {
-			topic = load.Topics[1]
-		}
-		partition := s.random.Int32N(topic.Partitions)
-		from, err := s.cluster.Replicas(topic.Name, partition)
-		if err != nil {
-			return "", err
-		}
-		var to []int32
+	s.reassign(func(from []int32) (to []int32) {
 		for _, n := range shuffled(s.random, s.members) {
 			to = append(to, n.ID)
 		}
@@ -74,14 +79,20 @@ func handOver(s *strike) error {
 		if !slices.ContainsFunc(to[:replicationFactor], func(id int32) bool { return !slices.Contains(from, id) }) {
 			slices.Reverse(to)
 		}
-		to = to[:replicationFactor]
-		return fmt.Sprintf("%s/%d from %v to %v", topic.Name, partition, from, to), s.cluster.HandOver(topic.Name, partition, to)
+		return to[:replicationFactor]
 	})
+	return nil
 }
 
+// elect first prefers another leader for a partition. Otherwise there would seldom be anything to elect.
 func elect(s *strike) error {
-	return s.persist(func() (string, error) {
-		elected, err := s.cluster.ElectLeaders()
-		return fmt.Sprintf("%d partitions got their preferred leader", elected), err
-	})
+	if !s.reassign(func(from []int32) []int32 { return slices.Concat(from[1:replicationFactor], from[:1]) }) {
+		return nil
+	}
+	for deadline := time.Now().Add(s.Length); time.Now().Before(deadline); time.Sleep(retryEvery) {
+		if elected, _ := s.cluster.ElectLeaders(); elected > 0 { // other faults may make it fail
+			s.say(fmt.Sprintf("  %d partitions got their preferred leader", elected))
+		}
+	}
+	return nil
 }

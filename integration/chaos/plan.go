@@ -87,7 +87,7 @@ func newDeck(random *rand.Rand) (deck []*Kind) {
 func Tour() []Round {
 	var rounds []Round
 	for _, together := range [][]*Kind{
-		{Kill, BucketErrors, Election},
+		{Election, BucketErrors, Kill},
 		{FlippedBit, OneWayPartition, KillReplica},
 		{PowerLoss, BucketHangs},
 		{Join, Pause},

@@ -41,6 +41,16 @@ func plant(t *testing.T, file, sound, buggy string) string {
 	return build(t, "-overlay", write("overlay.json", overlay))
 }
 
+// expose plays a round, and again if that showed nothing at once. A binary that is broken before any fault proves nothing.
+func expose(t *testing.T, binary string, round Round, patience time.Duration) history.Report {
+	t.Helper()
+	result := Run(t, Options{Binary: binary, Seed: *seedFlag, Rounds: slices.Values([]Round{round, round}), Patience: patience, LogLevel: *logLevelFlag})
+	if len(result.Injected) != len(round.Faults) {
+		t.Fatalf("found %q before the faults", result.Anomalies.Kinds())
+	}
+	return result.Anomalies
+}
+
 func TestAcknowledgementBeforeTheSyncIsCaught(t *testing.T) {
 	binary := plant(t, "broker/raftlog/log.go", "writeSynced(l.tail, buf.B, l.end)",
 		"func() error { _, err := l.tail.WriteAt(buf.B, l.end); go l.tail.Sync(); return err }()")
@@ -49,7 +59,7 @@ func TestAcknowledgementBeforeTheSyncIsCaught(t *testing.T) {
 		{Kind: BucketErrors, Length: 2500 * time.Millisecond},
 		{Kind: PowerLoss, After: 200 * time.Millisecond, Length: 3 * time.Second},
 	}, Rest: time.Second}
-	found := Run(t, Options{Binary: binary, Seed: *seedFlag, Rounds: slices.Values([]Round{round, round}), Patience: 15 * time.Second, LogLevel: *logLevelFlag}).Anomalies
+	found := expose(t, binary, round, 15*time.Second)
 	if found[history.Lost].Count == 0 {
 		t.Fatalf("found %q, and no lost record", found.Kinds())
 	}
@@ -63,7 +73,7 @@ func TestTrimBeforeThePublishIsCaught(t *testing.T) {
 		{Kind: BucketErrors, Length: 6 * time.Second},
 		{Kind: PowerLoss, After: 4 * time.Second, Length: time.Second},
 	}}
-	found := Run(t, Options{Binary: binary, Seed: *seedFlag, Rounds: slices.Values([]Round{round, round}), Patience: 8 * time.Second, LogLevel: *logLevelFlag}).Anomalies
+	found := expose(t, binary, round, 8*time.Second)
 	if found[history.Lost].Count+found[history.Undelivered].Count == 0 {
 		t.Fatalf("found %q, and no missing record", found.Kinds())
 	}

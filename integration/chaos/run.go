@@ -64,10 +64,11 @@ func Run(t testing.TB, opts Options) Result {
 	}
 	t.Cleanup(func() { r.keepIfFailed(dir, opts.Seed) })
 	r.say(fmt.Sprintf("seed %d, in %s", opts.Seed, dir))
-	r.cluster = cluster.New(t, cluster.Options{Binary: opts.Binary, Dir: dir, LogLevel: opts.LogLevel, Start: r.history.Start, Patience: opts.Patience})
+	r.cluster = cluster.New(t, cluster.Options{Binary: opts.Binary, Dir: dir, LogLevel: opts.LogLevel, Start: r.history.Start})
 	if err := r.form(); err != nil {
 		t.Fatalf("the cluster did not form: %v", err)
 	}
+	r.cluster.Patience = opts.Patience
 	clients := load.Options{Seed: opts.Seed, Seeds: r.cluster.Seeds, Replica: load.Node{Kafka: r.cluster.Replica.Kafka}, Racks: cluster.Racks, Patience: opts.Patience}
 	for _, n := range r.cluster.Nodes {
 		clients.Nodes = append(clients.Nodes, load.Node{ID: n.ID, Kafka: n.Kafka})
@@ -143,8 +144,11 @@ func (r *run) playAll(opts Options) {
 
 func (r *run) calm() {
 	began := time.Now()
-	r.note(r.cluster.AwaitHealed())
-	r.load.AwaitProgress()
+	var clients sync.WaitGroup
+	clients.Go(r.load.AwaitProgress)
+	err := r.cluster.AwaitHealed()
+	clients.Wait()
+	r.note(err)
 	if !r.troubled() {
 		r.say(fmt.Sprintf("  healed, and every client got on, in %s", time.Since(began).Round(time.Millisecond)))
 	}

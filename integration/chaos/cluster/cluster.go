@@ -50,8 +50,7 @@ type Options struct {
 	Dir      string
 	LogLevel string
 	// Start is the time from which exits are counted.
-	Start    time.Time
-	Patience time.Duration
+	Start time.Time
 }
 
 // Cluster is the nodes and their surroundings.
@@ -64,6 +63,8 @@ type Cluster struct {
 	Seeds   []string
 	Network *network.Relay
 	Bucket  *bucket.Server
+	// Patience is the longest that a wait takes. It may be changed while there is none.
+	Patience time.Duration
 
 	opts  Options
 	admin *kgo.Client
@@ -76,7 +77,7 @@ type Cluster struct {
 // New lays a cluster out, and starts no node.
 func New(t testing.TB, opts Options) *Cluster {
 	t.Helper()
-	c := &Cluster{opts: opts, Bucket: bucket.Serve(t, filepath.Join(opts.Dir, "bucket"))}
+	c := &Cluster{opts: opts, Patience: harness.Patience, Bucket: bucket.Serve(t, filepath.Join(opts.Dir, "bucket"))}
 	ports := harness.FreePorts(t, 3*(MaxNodes+2))
 	place := func(id int32, name string, flags ...string) *Node {
 		n := &Node{

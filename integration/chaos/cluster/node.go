@@ -145,10 +145,10 @@ func (n *Node) AwaitExit() error {
 	select {
 	case <-n.process.exited:
 		return nil
-	case <-time.After(n.cluster.opts.Patience):
+	case <-time.After(n.cluster.Patience):
 	}
 	cause := *n.process.cause.Load()
 	n.Signal(syscall.SIGQUIT)
 	<-n.process.exited
-	return fmt.Errorf("%w: %s was %s, and still ran after %s", ErrStuck, n, cause, n.cluster.opts.Patience)
+	return fmt.Errorf("%w: %s was %s, and still ran after %s", ErrStuck, n, cause, n.cluster.Patience)
 }

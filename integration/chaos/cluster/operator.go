@@ -35,7 +35,7 @@ var errGone = errors.New("is not running")
 
 // await tries until there is no error, for as long as the patience.
 func (c *Cluster) await(try func() error) error {
-	for deadline := time.Now().Add(c.opts.Patience); ; time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(c.Patience); ; time.Sleep(100 * time.Millisecond) {
 		err := try()
 		if err == nil {
 			return nil
