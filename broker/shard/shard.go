@@ -238,7 +238,10 @@ func (s *Shard) Shorten(ctx context.Context) {
 	defer cancel()
 	for done := s.startSnapshot(); s.Seal(ctx) == nil; {
 		select {
-		case <-done:
+		case err := <-done:
+			if err != nil {
+				s.opts.Group.Logger.Debug("cannot save a snapshot for a new replica", "error", err)
+			}
 			return
 		case <-ctx.Done():
 			return
