@@ -12,6 +12,7 @@ import (
 
 	"shadowlog/broker/brokertest"
 	"shadowlog/integration/harness"
+	"shadowlog/internal/batch/batchtest"
 )
 
 var idleFor = flag.Duration("idle", 20*time.Second, "how long idle nodes are watched")
@@ -42,12 +43,47 @@ func createMany(b *testing.B, c *harness.Cluster, topics int) (all []partition) 
 	return all
 }
 
+// writeOnce gives each partition one idempotent batch. It is raw, since franz-go takes minutes over so many topics.
+func writeOnce(b *testing.B, c *harness.Cluster, all []partition) {
+	const partitionsARequest = 1000
+	admin, left := c.Nodes[0].Dial(), map[partition]bool{}
+	data := batchtest.Build(batchtest.Values(time.Now().UnixMilli(), "only"), batchtest.Producer(admin.NewProducerID(), 0, 0))
+	for _, p := range all {
+		left[p] = true
+	}
+	for deadline := time.Now().Add(clientPatience); len(left) > 0; time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			b.Fatalf("%d partitions took no write", len(left))
+		}
+		byLeader := map[int32][]kmsg.ProduceRequestTopic{}
+		for _, topic := range brokertest.Ask[*kmsg.MetadataResponse](admin, &kmsg.MetadataRequest{Version: 12}).Topics {
+			for _, p := range topic.Partitions {
+				if left[partition{*topic.Topic, p.Partition}] && p.Leader >= 0 {
+					byLeader[p.Leader] = append(byLeader[p.Leader], brokertest.ProduceRequest(*topic.Topic, p.Partition, data).Topics...)
+				}
+			}
+		}
+		for leader, writes := range byLeader {
+			client, req := c.Nodes[leader].Dial(), brokertest.ProduceRequest("", 0, nil)
+			for req.Topics = range slices.Chunk(writes, partitionsARequest) {
+				for _, topic := range brokertest.Ask[*kmsg.ProduceResponse](client, req).Topics {
+					for _, p := range topic.Partitions {
+						if err := kerr.ErrorForCode(p.ErrorCode); !kerr.IsRetriable(err) {
+							must(b, err)
+							delete(left, partition{topic.Topic, p.Partition})
+						}
+					}
+				}
+			}
+			_ = client.Close()
+		}
+	}
+}
+
 func idle(b *testing.B, nodes, topics int) {
 	t, c := newTable(), harness.StartCluster(b, nodes)
-	all, producer := createMany(b, c, topics), prompt.connect(b, c)
-	err := writeEach(b.Context(), producer, all)
-	producer.Close()
-	must(b, err)
+	all := createMany(b, c, topics)
+	writeOnce(b, c, all)
 	c.AwaitInSync()
 	c.AwaitArchived()
 	time.Sleep(5 * time.Second) // for the checkpoints and snapshots that follow the last upload
@@ -68,6 +104,7 @@ func idle(b *testing.B, nodes, topics int) {
 			began := time.Now()
 			c.Start(id)
 			t.addUnder("From start to /ready after "+after+", s", time.Since(began).Seconds(), restartTarget)
+			t.add("CPU used until then, after "+after+", s", cpu(c.Nodes[id]))
 			c.AwaitInSync()
 			t.add("From start to in sync after "+after+", s", time.Since(began).Seconds())
 		}

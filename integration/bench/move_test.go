@@ -47,6 +47,7 @@ func move(b *testing.B, t *table) {
 	}
 	old, stop, done := c.Routes(p.topic)[0].Leader, make(chan struct{}), make(chan error, 1)
 	bucket, produced := c.Metric("shadowlog_bucket_bytes_total"), c.Metric("shadowlog_produced_bytes_total")
+	records := c.Metric("shadowlog_produced_records_total")
 	go func() {
 		done <- inParallel(len(clients), func(i int) (err error) {
 			gaps[i], err = longestGap(b.Context(), producers[i], p, stop)
@@ -64,10 +65,12 @@ func move(b *testing.B, t *table) {
 	for i, k := range clients {
 		t.addUnder(fmt.Sprintf("Longest gap between acknowledgements, %s: s", k.name), gaps[i].Seconds(), pauseTarget)
 	}
-	t.add("Produced meanwhile, KiB", (c.Metric("shadowlog_produced_bytes_total")-produced)/1024)
+	produced = c.Metric("shadowlog_produced_bytes_total") - produced
+	t.add("Produced meanwhile, KiB", produced/1024)
+	t.add("Produced meanwhile, records", c.Metric("shadowlog_produced_records_total")-records)
 	const littleOfHistory = 1024 // KiB, a thousandth
-	t.addUnder("To and from the bucket meanwhile, KiB", (c.Metric("shadowlog_bucket_bytes_total")-bucket)/1024, littleOfHistory)
-	t.addUnder("Written to the new node's logs, KiB", c.Nodes[3].Metric("shadowlog_log_written_bytes_total")/1024, littleOfHistory)
+	t.addUnder("To and from the bucket, beyond what was produced, KiB", (c.Metric("shadowlog_bucket_bytes_total")-bucket-produced)/1024, littleOfHistory)
+	t.add("The new node's log writes, each padded to 4 KiB, KiB", c.Nodes[3].Metric("shadowlog_log_written_bytes_total")/1024)
 	if bytes, _ := consume(b, c.Nodes[c.Routes(p.topic)[0].Leader], p.topic, []int64{0}, []int64{historyBytes / recordSize}); bytes < historyBytes {
 		b.Fatalf("the new leader gave %d bytes of the history", bytes)
 	}

@@ -47,7 +47,7 @@ func (t *table) print(note string) {
 		} else if has {
 			target = fmt.Sprintf("target under %g: MISSED", limit)
 		}
-		_, _ = fmt.Fprintf(w, "%s\t%.4g\t%.4g\t%.4g\t%s\n", name, v[len(v)/2], v[0], v[len(v)-1], target)
+		_, _ = fmt.Fprintf(w, "%s\t%.4g\t%.4g\t%.4g\t%s\n", name, (v[(len(v)-1)/2]+v[len(v)/2])/2, v[0], v[len(v)-1], target)
 	}
 	_ = w.Flush()
 }
