@@ -50,7 +50,7 @@ bench: build
 	SHADOWLOG_BINARY=bin/shadowlog $(GO) test ./integration/bench -run '^$$' -bench . -benchtime 1x -timeout 0 $(ARGS)
 
 lint: $(LINT)
-	$(GO) vet -tags integration ./...
+	$(GO) vet -tags integration,faults ./...
 	$(LINT) run
 
 $(LINT):

@@ -106,6 +106,13 @@ func (s *store) reconcile(dir string) error {
 	case first > max(index, 1):
 		return damaged(dir, fmt.Sprintf("files are missing (it has entries %d to %d, and a snapshot up to %d)", first, last, index))
 	case index > 0 && !s.log.Has(index, term):
+		// On a full disk, the files that the snapshot covers are the only room for the anchor.
+		for trimmed := true; trimmed; {
+			var err error
+			if trimmed, err = s.log.Trim(index); err != nil {
+				return err
+			}
+		}
 		return s.log.Anchor(index, term)
 	}
 	return nil

@@ -47,7 +47,12 @@ type Request struct {
 // Reply may be called once, from any goroutine. It does not block.
 func (r *Request) Reply(reply []byte, err error) {
 	var f *frame
-	// The reply may point into the request.
+	// The reply may point into the request. A short one is copied, or a peer that does not read would pin large requests.
+	if len(reply) <= buffer.Align && len(r.Body) > buffer.Align {
+		reply = bytes.Clone(reply)
+		r.buf.Release()
+		r.buf = nil
+	}
 	if err == nil {
 		f, err = newFrame(header{call: r.header.call, kind: kindReply}, r.buf.Release, reply)
 	}

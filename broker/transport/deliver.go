@@ -90,6 +90,10 @@ func (e *Endpoint) deliverBeat(b *heardBeat) {
 }
 
 func (e *Endpoint) deliverAppend(sender Member, m *message) verdict {
+	// A candidate that was urged takes entries without standing down, and would count votes by its old members.
+	if m.term == e.urged && m.term == e.raft.CurrentTerm() && e.raft.State() == raft.Candidate {
+		return later
+	}
 	req := &raft.AppendEntriesRequest{
 		RPCHeader: header(sender), Term: m.term, PrevLogEntry: m.at.index, PrevLogTerm: m.at.term,
 		Entries: m.entries, LeaderCommitIndex: m.commit,
@@ -117,6 +121,10 @@ func (e *Endpoint) deliverPiece(l letter, snapshot *download) verdict {
 	}
 	if snapshot.size < l.piece.size {
 		return more
+	}
+	// An install does not end a pre-vote, which would likewise go on with the old count. A heartbeat does.
+	if v := e.deliverAppend(l.sender, &message{route: l.route}); v != yes {
+		return v
 	}
 	install := func() bool {
 		resp := call[raft.InstallSnapshotResponse](e.ctx, e, &raft.InstallSnapshotRequest{
@@ -181,5 +189,6 @@ func (e *Endpoint) deliverTimeoutNow(l letter) verdict {
 	if !voter || l.term != e.raft.CurrentTerm() {
 		return no
 	}
+	e.urged = l.term
 	return agreed(call[raft.TimeoutNowResponse](e.ctx, e, &raft.TimeoutNowRequest{RPCHeader: header(l.sender)}, nil) != nil)
 }

@@ -58,6 +58,8 @@ type Endpoint struct {
 	toRaft  chan raft.RPC
 
 	inbox inbox
+	// urged is the last term in which Raft was given a TimeoutNow. Only deliver uses it.
+	urged uint64
 	lag   lag
 
 	// changed fires when the role changes or a follower answers.

@@ -137,6 +137,9 @@ func (m *message) encode() [][]byte {
 }
 
 // decodeMessage returns a message that points into raw. It refuses whatever would make Raft panic.
+// maxSnapshot is the most that a snapshot's file can hold.
+const maxSnapshot = 1<<32 - 1
+
 func decodeMessage(raw []byte) (*message, error) {
 	r := codec.NewReader(raw)
 	which := r.Uint()
@@ -151,6 +154,7 @@ func decodeMessage(raw []byte) (*message, error) {
 		m.transfer = r.Bool()
 	case kindSnapshot:
 		p := piece{members: r.Bytes(), membersIndex: r.Uint(), size: r.Uint(), offset: r.Uint(), data: r.Bytes()}
+		r.Require(p.size <= maxSnapshot)
 		r.Require(m.at.index > 0 && p.offset <= p.size && uint64(len(p.data)) <= p.size-p.offset && isConfiguration(p.members))
 		m.piece = p
 	}
