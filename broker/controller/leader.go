@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// Repair also runs this often with nothing new, for the nodes that have been down too long.
+	// While a node is down, repair also runs this often, to see whether that has been too long.
 	repairEvery = 5 * time.Second
 	// It waits this long to hear from a node that has just joined, or it would plan around that node.
 	firstStatusWait = 2 * time.Second
@@ -118,7 +118,8 @@ func (r *Replica) repair(ctx context.Context) error {
 				return false
 			}
 			seen := outline(view.Version, health)
-			due := !bytes.Equal(seen, repaired) || time.Since(at) >= min(repairEvery, r.opts.ReplaceAfter)
+			someDown := slices.ContainsFunc(view.NodeIDs(), func(id int32) bool { return !health.Nodes[id].Up })
+			due := !bytes.Equal(seen, repaired) || someDown && time.Since(at) >= min(repairEvery, r.opts.ReplaceAfter)
 			repaired = seen
 			return due
 		})
@@ -140,12 +141,30 @@ func isAboutToBeHeard(heard cluster.NodeHealth) bool {
 
 func (r *Replica) balance(ctx context.Context) error {
 	var balancer placement.Balancer
-	for r.opts.BalanceInterval > 0 && wake.Sleep(ctx, r.opts.BalanceInterval) {
+	var last []byte
+	for idleRounds := 0; r.opts.BalanceInterval > 0 && wake.Sleep(ctx, r.opts.BalanceInterval); {
+		// A round looks at every partition, and with no traffic and no news its answer soon stops changing.
+		health := r.opts.Observer.Health()
+		seen := outline(r.View().Version, health)
+		if idleRounds++; !bytes.Equal(seen, last) || hasTraffic(health) {
+			idleRounds, last = 0, seen
+		} else if idleRounds > placement.Memory {
+			continue
+		}
 		if err := r.change(ctx, func(d *cluster.Draft, h *cluster.Health) error { balancer.Step(d, h); return nil }); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func hasTraffic(h *cluster.Health) bool {
+	for _, shard := range h.Shards {
+		if shard.Rate > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // archive is the controller as the archiver sees it.

@@ -23,6 +23,8 @@ const (
 	maxGapShare = 2.0 / 3
 	// restRounds is how long a partition, a shard's leadership or a shard's replica set rests after a move.
 	restRounds = 6
+	// Memory is how many rounds a Balancer looks back.
+	Memory = restRounds + loadRounds
 )
 
 // Balancer evens out replicas, preferred leaders and load. Its zero value is ready, and forgetting it only delays

@@ -39,7 +39,7 @@ const (
 	// Raft counts entries when it groups writes. The transport bounds the bytes that it sends.
 	maxEntriesAtOnce = 128
 	// With nothing to send, Raft looks this often whether a follower needs repair.
-	repairEvery = 200 * time.Millisecond
+	repairEvery = 500 * time.Millisecond
 	leadRetry   = 200 * time.Millisecond
 	// closeGrace is how long proposals have to commit once Close is called.
 	closeGrace = 100 * time.Millisecond
