@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"shadowlog/broker"
+	"shadowlog/broker/admin"
 	"shadowlog/broker/brokertest"
 )
 
@@ -49,6 +50,10 @@ func TestFoundersFormOneClusterInAnyOrder(t *testing.T) {
 			if err := errors.Join(c.TryStart(last), <-early, <-early); err != nil {
 				t.Fatal(err)
 			}
+			c.AwaitHealthy(3)
+			brokertest.Eventually(t, "each node leads its shard", func() bool {
+				return !slices.ContainsFunc(c.Any().List().Nodes, func(n admin.Node) bool { return n.Leads != 1 })
+			})
 			c.AwaitHealthy(3)
 			for id, n := range c.Nodes {
 				name := fmt.Sprint("made-at-", id)

@@ -17,7 +17,9 @@ const (
 	firstLook   = 2 * time.Millisecond
 	lastLook    = time.Second
 	stepTimeout = 5 * time.Second
-	yieldWait   = time.Second
+	// After a transfer that failed, the next waits this many times as long as it took.
+	transferRest = 4
+	yieldWait    = time.Second
 )
 
 // steward has one replica, while it leads, make its group what the view says.
@@ -27,6 +29,7 @@ type steward struct {
 	witnessed struct{ term, version uint64 }
 	// shortenedFor is the last new member that a snapshot was taken for.
 	shortenedFor uint64
+	transferAt   time.Time
 }
 
 func (s *steward) run(ctx context.Context) {
@@ -63,9 +66,14 @@ func (s *steward) step(ctx context.Context) (more bool) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	view, health := s.View(), s.opts.Gossip.Health()
-	if node, wait := s.successor(s.replica, view, health); node != cluster.NoLeader && wait <= 0 {
+	if node, wait := s.successor(s.replica, view, health); node != cluster.NoLeader && wait <= 0 && time.Now().After(s.transferAt) {
+		began := time.Now()
 		if err := s.group.Transfer(ctx, node); err == nil {
 			return false
+		}
+		// A transfer holds proposals, so on an overloaded cluster one try after another would let none through.
+		if !s.stopping.Load() {
+			s.transferAt = time.Now().Add(transferRest * time.Since(began))
 		}
 	}
 	g, known := view.Groups[s.id]
