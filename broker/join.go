@@ -119,7 +119,7 @@ func (n *Node) awaitSeeds(ctx context.Context) (*seed, error) {
 			return nil, nil
 		case !complaints.Allow():
 		case silent >= 0:
-			n.config.Logger.Warn("waiting for a seed: a new cluster needs all of them", "seed", seeds[silent].address, "error", seeds[silent].err)
+			n.config.Logger.Warn("waiting for a seed: a new cluster needs all of them, and joining needs one that is a member", "seed", seeds[silent].address, "error", seeds[silent].err)
 		default:
 			n.config.Logger.Warn("waiting for the first seed to found the cluster", "seed", seeds[0].address)
 		}

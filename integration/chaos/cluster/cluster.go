@@ -97,9 +97,6 @@ func New(t testing.TB, opts Options) *Cluster {
 		n := place(id, fmt.Sprintf("node-%d", id), "--bucket", url, "--rack", Racks[int(id)%len(Racks)])
 		c.Nodes, addresses = append(c.Nodes, n), append(addresses, n.RPC)
 	}
-	for _, n := range c.Nodes {
-		n.flags = append(n.flags, "--seeds", strings.Join(addresses[:Founders], ","))
-	}
 	for _, n := range c.Nodes[:Founders] {
 		c.members[n.ID], c.Seeds = true, append(c.Seeds, n.Kafka)
 	}
@@ -123,6 +120,18 @@ func (c *Cluster) Stop() { Kill(slices.Concat(c.Nodes, []*Node{c.Replica, c.Fres
 
 // Members are the nodes that should be in the cluster, by ID.
 func (c *Cluster) Members() []*Node { return c.nodes(true) }
+
+// seedFlags name the members of the moment, as an operator's would. The founders may all have left.
+func (c *Cluster) seedFlags(n *Node) []string {
+	if !slices.Contains(c.Nodes, n) {
+		return nil
+	}
+	var addresses []string
+	for _, member := range c.Members() {
+		addresses = append(addresses, member.RPC)
+	}
+	return []string{"--seeds", strings.Join(addresses, ",")}
+}
 
 // Spares are the nodes that could join it.
 func (c *Cluster) Spares() []*Node { return c.nodes(false) }

@@ -61,7 +61,7 @@ func (n *Node) StartExpecting(cause history.Cause) error {
 	logStart, _ := log.Seek(0, io.SeekCurrent)
 	p := &process{exited: make(chan struct{}), cmd: exec.Command(n.cluster.opts.Binary, slices.Concat([]string{
 		"start", "--data-dir", n.DataDir, "--node-id", fmt.Sprint(n.ID), "--listen", n.Kafka, "--http-listen", n.HTTP, "--rpc-listen", n.RPC,
-	}, n.flags)...)}
+	}, n.flags, n.cluster.seedFlags(n))...)}
 	// A developer's own settings, such as SHADOWLOG_BUCKET, must not reach the node.
 	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "SHADOWLOG_") })
 	p.cmd.Env = slices.Concat(inherited, []string{inject.JournalVariable + "=" + string(n.Journal), inject.RelayVariable + "=" + n.cluster.Network.Address()})
