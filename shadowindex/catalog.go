@@ -15,7 +15,9 @@ type Topic struct {
 	ID   ID
 	Name string
 	// Configs holds the settings that differ from the defaults.
-	Configs    map[string]string
+	Configs map[string]string
+	// Configured is the version of the catalog that last changed them, or 0.
+	Configured uint64
 	Partitions []Placement
 	// ForgottenBelow is the first producer ID that cannot have written to an earlier topic of this name.
 	ForgottenBelow int64
@@ -68,6 +70,7 @@ func (t *Topic) Encode(w *codec.Writer) {
 	})
 	codec.WriteList(w, t.Partitions, Placement.encode)
 	w.Int(t.ForgottenBelow)
+	w.Uint(t.Configured)
 }
 
 // DecodeTopic reverses Encode.
@@ -75,7 +78,7 @@ func DecodeTopic(r *codec.Reader) *Topic {
 	t := &Topic{ID: DecodeID(r), Name: r.Text(), Configs: map[string]string{}}
 	r.Each(func() { name := r.Text(); t.Configs[name] = r.Text() })
 	t.Partitions = codec.ReadList(r, decodePlacement)
-	t.ForgottenBelow = r.Int()
+	t.ForgottenBelow, t.Configured = r.Int(), r.Uint()
 	return t
 }
 
@@ -173,7 +176,7 @@ func (c Contents) DecodeChanges(r *codec.Reader) Contents {
 }
 
 func (t *Topic) equal(o *Topic) bool {
-	return t.Name == o.Name && t.ForgottenBelow == o.ForgottenBelow &&
+	return t.Name == o.Name && t.ForgottenBelow == o.ForgottenBelow && t.Configured == o.Configured &&
 		maps.Equal(t.Configs, o.Configs) && slices.Equal(t.Partitions, o.Partitions)
 }
 
@@ -203,7 +206,7 @@ func (c *Catalog) Check(manifest []byte) error {
 // Apply implements State.
 func (c *Catalog) Apply(manifest []byte) error {
 	var next Contents
-	head, err := c.head.follow(manifest, func(r *codec.Reader) { next = c.DecodeChanges(r) })
+	head, _, err := c.head.follow(manifest, func(r *codec.Reader) { next = c.DecodeChanges(r) })
 	if err == nil {
 		c.head, c.Contents = head, next
 	}

@@ -65,29 +65,30 @@ func Fence(after Head, time int64) []byte {
 	return encodeManifest(after, time, true, func(*codec.Writer) {})
 }
 
-// follow decodes the manifest that comes after h, and returns the new head.
-func (h Head) follow(manifest []byte, changes func(*codec.Reader)) (Head, error) {
+// follow decodes the manifest that comes after h, and returns the new head and its time.
+func (h Head) follow(manifest []byte, changes func(*codec.Reader)) (_ Head, time int64, _ error) {
 	var after Head
 	var fence bool
 	err := manifestFormat.Decode(manifest, func(r *codec.Reader) {
-		after, _, fence = decodeHead(r), r.Int(), r.Bool()
+		after, time, fence = decodeHead(r), r.Int(), r.Bool()
 		if !fence {
 			changes(r)
 		}
 	})
 	switch {
 	case err != nil:
-		return h, err
+		return h, 0, err
 	case fence:
-		return h, ErrFence
+		return h, 0, ErrFence
 	case after != h:
-		return h, fmt.Errorf("%w: it follows manifest %d of %s (%x), not manifest %d of %s (%x)",
+		return h, 0, fmt.Errorf("%w: it follows manifest %d of %s (%x), not manifest %d of %s (%x)",
 			ErrStale, after.Number, after.Chain, after.Hash[:4], h.Number, h.Chain, h.Hash[:4])
 	}
-	return Head{h.Chain, h.Number + 1, sha256.Sum256(manifest)}, nil
+	return Head{h.Chain, h.Number + 1, sha256.Sum256(manifest)}, time, nil
 }
 
 // Next returns the head after a manifest, without reading its changes.
 func (h Head) Next(manifest []byte) (Head, error) {
-	return h.follow(manifest, func(r *codec.Reader) { r.Raw(uint64(r.Len())) })
+	next, _, err := h.follow(manifest, func(r *codec.Reader) { r.Raw(uint64(r.Len())) })
+	return next, err
 }

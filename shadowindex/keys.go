@@ -87,12 +87,23 @@ func KeyNumber(prefix, key string) (uint64, bool) {
 	return n, found && err == nil && digits == numbered(n)
 }
 
-// SegmentID names a segment. Attempt is random, so no two uploads share a name.
+// Level says what kind of object an ID names. Below Settled it is a loose segment, and counts its merges.
+type Level uint8
+
+const (
+	// Settled segments hold one extent, and are never merged again. Only they may be in a page.
+	Settled Level = 254
+	// PageLevel is an index page.
+	PageLevel Level = 255
+)
+
+// SegmentID names a segment or a page. Attempt is random, and Part is unique within it.
 type SegmentID struct {
 	Incarnation uint32
 	Shard       ChainID
 	Attempt     uint64
 	Part        uint32
+	Level       Level
 }
 
 // Compare orders segments by their fields.
@@ -100,7 +111,11 @@ func (s SegmentID) Compare(o SegmentID) int {
 	return cmp.Or(cmp.Compare(s.Incarnation, o.Incarnation), cmp.Compare(s.Shard, o.Shard), cmp.Compare(s.Attempt, o.Attempt), cmp.Compare(s.Part, o.Part))
 }
 
-// Key is the segment's key.
+// Key is the object's key.
 func (s SegmentID) Key() string {
-	return fmt.Sprintf("%04d/%s/segments/%016x-%d", s.Incarnation, s.Shard, s.Attempt, s.Part)
+	folder := "segments"
+	if s.Level == PageLevel {
+		folder = "pages"
+	}
+	return fmt.Sprintf("%04d/%s/%s/%016x-%d", s.Incarnation, s.Shard, folder, s.Attempt, s.Part)
 }

@@ -2,6 +2,7 @@ package shadowindex
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -54,6 +55,11 @@ func (e Epochs) At(offset int64) int32 {
 	return e[:sort.Search(len(e), func(i int) bool { return e[i].Start > offset })].Last()
 }
 
+// From drops the epochs that end at or before an offset. The last always stays.
+func (e Epochs) From(offset int64) Epochs {
+	return e[max(0, sort.Search(len(e), func(i int) bool { return e[i].Start > offset })-1):]
+}
+
 // RememberedBatches is how many batches a producer may have in flight, and so may send again.
 const RememberedBatches = 5
 
@@ -94,7 +100,7 @@ func decodeProducer(r *codec.Reader) Producer {
 }
 
 // Partition is a partition's shadow index and the state that a restore needs.
-// Its slices are only ever appended to, so a copy of one can be read while the partition changes.
+// Its slices are appended to or replaced, so a copy of one can be read while the partition changes.
 type Partition struct {
 	Generation uint32
 	// The partition holds offsets [Start, End).
@@ -103,7 +109,31 @@ type Partition struct {
 	ForgottenBelow int64
 	Epochs         Epochs
 	Producers      map[int64]Producer
-	Extents        []Extent
+	// UntimedAt is when a record with no timestamp was last written, or 0. Retention goes by that for those.
+	UntimedAt int64
+	Index
+	Chores
+}
+
+// Chores is the state of the background work on a partition. Its times are those of manifests.
+type Chores struct {
+	Compaction Compaction
+	// DirtySince is when there were first records that no compaction has seen. DeadSince is when the index first held
+	// records below Start. Each is 0 if there are none.
+	DirtySince, DeadSince int64
+}
+
+func (p *Partition) noteTime(time int64) {
+	note := func(since *int64, holds bool) {
+		if !holds {
+			*since = 0
+		} else if *since == 0 {
+			*since = time
+		}
+	}
+	first, end := p.Bounds()
+	note(&p.DirtySince, p.End > max(p.Compaction.To, p.Start))
+	note(&p.DeadSince, end > 0 && first < p.Start)
 }
 
 // Change is what one manifest does to one partition.
@@ -118,6 +148,15 @@ type Change struct {
 	// Producers are added or replaced, and Expired ones removed.
 	Producers []Producer
 	Expired   []int64
+	UntimedAt int64
+	// Whole is set in the change that builds a partition which has a past.
+	Whole *Past
+}
+
+// Past is what only upkeep changes.
+type Past struct {
+	Root *Page
+	Chores
 }
 
 // AsChange returns the change that builds p from nothing.
@@ -125,7 +164,7 @@ func (p *Partition) AsChange(id PartitionID) Change {
 	producers := slices.SortedFunc(maps.Values(p.Producers), func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
 	return Change{
 		ID: id, Generation: p.Generation, Start: p.Start, End: p.End, ForgottenBelow: p.ForgottenBelow,
-		Epochs: p.Epochs, Extents: p.Extents, Producers: producers,
+		Epochs: p.Epochs, Extents: p.Extents, Producers: producers, UntimedAt: p.UntimedAt, Whole: &Past{p.Root, p.Chores},
 	}
 }
 
@@ -140,6 +179,10 @@ func (p *Partition) Clone() *Partition {
 func (p *Partition) Apply(c Change) {
 	p.Generation, p.Start, p.End, p.ForgottenBelow = c.Generation, c.Start, c.End, c.ForgottenBelow
 	p.Epochs, p.Extents = append(p.Epochs, c.Epochs...), append(p.Extents, c.Extents...)
+	if p.UntimedAt = c.UntimedAt; c.Whole != nil {
+		p.Root, p.Chores = c.Whole.Root, c.Whole.Chores
+	}
+	p.Epochs = p.Epochs.From(p.Start)
 	for _, id := range c.Expired {
 		delete(p.Producers, id)
 	}
@@ -156,16 +199,32 @@ func (p *Partition) SetProducer(producer Producer) {
 	p.Producers[producer.ID] = producer
 }
 
-// checkFrom makes sure that the change leaves no gap or overlap after this offset.
-func (c Change) checkFrom(end int64) error {
+// check makes sure that the change follows on from a partition, or from nil, with no gap or overlap.
+func (c Change) check(p *Partition) error {
+	switch {
+	case c.Start > c.End:
+		return errors.New("starts after its end")
+	case p != nil && (c.Start < p.Start || c.Generation != p.Generation || c.Whole != nil):
+		return errors.New("starts earlier, or is of another generation")
+	case c.Whole != nil:
+		_, paged := Index{Root: c.Whole.Root}.Bounds()
+		if _, end := (Index{c.Whole.Root, c.Extents}).Bounds(); !ascends(c.Extents, paged) || end > c.End || end < c.End && c.Start < c.End {
+			return fmt.Errorf("ends at offset %d, and its segments are out of order or end at %d", c.End, end)
+		}
+		return nil
+	}
+	var end int64
+	if p != nil {
+		end = p.End
+	}
 	for _, e := range c.Extents {
 		if e.Offset != end {
-			return fmt.Errorf("%w: partition %s goes on at offset %d, not %d", ErrStale, c.ID, e.Offset, end)
+			return fmt.Errorf("goes on at offset %d, not %d", e.Offset, end)
 		}
 		end = e.End
 	}
 	if c.End != end {
-		return fmt.Errorf("%w: partition %s ends at offset %d, and its segments at %d", ErrStale, c.ID, c.End, end)
+		return fmt.Errorf("ends at offset %d, and its segments at %d", c.End, end)
 	}
 	return nil
 }
@@ -181,15 +240,26 @@ func (c Change) Encode(w *codec.Writer) {
 	codec.WriteList(w, c.Extents, Extent.encode)
 	codec.WriteList(w, c.Producers, Producer.encode)
 	codec.WriteList(w, c.Expired, func(id int64, w *codec.Writer) { w.Int(id) })
+	w.Int(c.UntimedAt)
+	if w.Bool(c.Whole != nil); c.Whole != nil {
+		encodeRoot(w, c.Whole.Root)
+		c.Whole.Compaction.encode(w)
+		w.Int(c.Whole.DirtySince)
+		w.Int(c.Whole.DeadSince)
+	}
 }
 
 // DecodeChange reverses Encode.
 func DecodeChange(r *codec.Reader) Change {
-	return Change{
+	c := Change{
 		ID: DecodePartitionID(r), Generation: r.Uint32(), Start: r.Int(), End: r.Int(), ForgottenBelow: r.Int(),
 		Epochs:    codec.ReadList(r, func(r *codec.Reader) Epoch { return Epoch{r.Int32(), r.Int()} }),
 		Extents:   codec.ReadList(r, decodeExtent),
 		Producers: codec.ReadList(r, decodeProducer),
-		Expired:   codec.ReadList(r, (*codec.Reader).Int),
+		Expired:   codec.ReadList(r, (*codec.Reader).Int), UntimedAt: r.Int(),
 	}
+	if r.Bool() {
+		c.Whole = &Past{decodeRoot(r), Chores{decodeCompaction(r), r.Int(), r.Int()}}
+	}
+	return c
 }

@@ -64,17 +64,57 @@ type Extent struct {
 	Alone bool
 }
 
+// Settled reports whether the extent's segment is.
+func (e Extent) Settled() bool { return e.Segment.Level == Settled }
+
+// Verify checks all of the extent's batches, with no need of its table.
+func (e Extent) Verify(data []byte) error {
+	blocks, err := splitBlocks(data, e.Pos, e.Offset)
+	if err != nil || summarize(blocks, blockTable(blocks)) != e.Block {
+		return fmt.Errorf("bytes %d to %d are %w: they are not the batches that were written", e.Pos, e.Pos+e.Size-1, codec.ErrDamaged)
+	}
+	for _, b := range blocks {
+		if err := b.Verify(data[b.Pos-e.Pos:][:b.Size]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// blockTable is nil for a single block.
+func blockTable(blocks []Block) []byte {
+	if len(blocks) == 1 {
+		return nil
+	}
+	return blocksFormat.Encode(func(w *codec.Writer) { codec.WriteList(w, blocks, Block.encodeTail) })
+}
+
+func summarize(blocks []Block, table []byte) Block {
+	all := blocks[0]
+	for _, b := range blocks[1:] {
+		all.End, all.Size, all.MaxTime = b.End, all.Size+b.Size, max(all.MaxTime, b.MaxTime)
+	}
+	if table != nil {
+		all.CRC = tableCRC(table)
+	}
+	return all
+}
+
 // Encode writes the ID.
 func (s SegmentID) Encode(w *codec.Writer) {
 	w.Uint(uint64(s.Incarnation))
 	w.Uint(uint64(s.Shard))
 	w.Uint(s.Attempt)
 	w.Uint(uint64(s.Part))
+	w.Uint(uint64(s.Level))
 }
 
 // DecodeSegmentID reverses Encode.
 func DecodeSegmentID(r *codec.Reader) SegmentID {
-	return SegmentID{r.Uint32(), ChainID(r.Uint32()), r.Uint(), r.Uint32()}
+	id, level := SegmentID{Incarnation: r.Uint32(), Shard: DecodeChainID(r), Attempt: r.Uint(), Part: r.Uint32()}, r.Uint()
+	r.Require(level <= uint64(PageLevel))
+	id.Level = Level(level)
+	return id
 }
 
 func (b Block) encodeTail(w *codec.Writer) {
@@ -102,6 +142,7 @@ func (e Extent) encodePlace(w *codec.Writer) {
 func decodePlace(r *codec.Reader, segment SegmentID, size int64) Extent {
 	e := Extent{decodeBlockTail(r, r.Int(), r.Int()), segment, size, r.Int(), r.Int(), r.Bool()}
 	r.Require(e.Pos+e.Size <= size && e.TablePos >= 0 && e.TableSize >= 0 && e.TableSize <= size-e.TablePos)
+	r.Require(segment.Level < Settled || segment.Level == Settled && e.Alone)
 	r.Require(e.TableSize <= batch.MaxSize && (e.TableSize > 0 || e.Size <= batch.MaxSize))
 	return e
 }
@@ -136,6 +177,8 @@ func (e Extent) DecodeTable(table []byte) (blocks []Block, err error) {
 type Run struct {
 	Partition PartitionID
 	Size      int
+	// Offset is the first that the extent stands for. Its first batch may start before that, or after.
+	Offset int64
 }
 
 // SegmentRoom bounds the size of a segment that holds these runs.
@@ -159,18 +202,14 @@ func FinishSegment(id SegmentID, buf []byte, runs []Run) ([]byte, []Extent, erro
 	segment, pos := buf[:end], int64(SegmentHeaderSize)
 	extents := make([]Extent, len(runs))
 	for i, run := range runs {
-		blocks, err := splitBlocks(buf[pos:][:run.Size], pos)
+		blocks, err := splitBlocks(buf[pos:][:run.Size], pos, run.Offset)
 		if err != nil {
 			return nil, nil, fmt.Errorf("partition %s: %w", run.Partition, err)
 		}
-		e := Extent{Block: blocks[0], Segment: id, Alone: len(runs) == 1}
-		if len(blocks) > 1 {
-			for _, b := range blocks[1:] {
-				e.End, e.Size, e.MaxTime = b.End, e.Size+b.Size, max(e.MaxTime, b.MaxTime)
-			}
-			table := blocksFormat.Encode(func(w *codec.Writer) { codec.WriteList(w, blocks, Block.encodeTail) })
-			e.TablePos, e.TableSize, e.CRC = int64(len(segment)), int64(len(table)), tableCRC(table)
-			segment = append(segment, table...)
+		table := blockTable(blocks)
+		e := Extent{Block: summarize(blocks, table), Segment: id, Alone: len(runs) == 1}
+		if table != nil {
+			e.TablePos, e.TableSize, segment = int64(len(segment)), int64(len(table)), append(segment, table...)
 		}
 		extents[i], pos = e, pos+e.Size
 	}
@@ -188,19 +227,23 @@ func FinishSegment(id SegmentID, buf []byte, runs []Run) ([]byte, []Extent, erro
 	return segment, extents, nil
 }
 
-func splitBlocks(data []byte, pos int64) (blocks []Block, err error) {
+// splitBlocks gives each offset to a block, including those that compaction has removed.
+func splitBlocks(data []byte, pos, offset int64) (blocks []Block, err error) {
 	for rest := data; len(rest) > 0 || len(blocks) == 0; {
 		var b batch.Batch
 		if b, rest, err = batch.Split(rest); err != nil {
 			return nil, err
 		}
 		if len(blocks) == 0 || blocks[len(blocks)-1].Size+int64(len(b)) > BlockSize {
-			blocks = append(blocks, Block{Offset: b.BaseOffset(), MaxTime: b.MaxTime(), Pos: pos})
+			blocks = append(blocks, Block{Offset: offset, MaxTime: b.MaxTime(), Pos: pos})
 		}
 		last := &blocks[len(blocks)-1]
 		last.End, last.MaxTime = b.EndOffset(), max(last.MaxTime, b.MaxTime())
 		last.Size, last.CRC = last.Size+int64(len(b)), codec.SeededChecksum(last.CRC, b.Preamble())
-		pos += int64(len(b))
+		if b.EndOffset() <= offset {
+			return nil, fmt.Errorf("a batch that ends at offset %d is out of order", b.EndOffset())
+		}
+		pos, offset = pos+int64(len(b)), b.EndOffset()
 	}
 	return blocks, nil
 }

@@ -10,35 +10,35 @@ import (
 
 var shardFormat = codec.Format{Name: "shard checkpoint", Magic: "SLSC", Version: 1}
 
-// Delta is every change to a shard between two seals.
+// Delta is every change to a shard between two seals. Its parts apply in this order.
 type Delta struct {
 	// CatalogVersion is the catalog that the shard's partitions come from. It is published first.
 	CatalogVersion uint64
-	// Dropped and Moved partitions go before Changes are made. The segments of those that moved are another shard's.
-	Dropped, Moved []PartitionID
+	// Upkeep may be nil.
+	Upkeep *Upkeep
+	// Moved partitions take with them their pages, and the segments that they are alone in.
+	Moved, Dropped []PartitionID
 	// Changes are sorted by partition.
 	Changes []Change
-	// Garbage lists segments that nothing refers to, and that may or may not exist.
+	// Garbage lists objects that nothing has ever referred to, and that may or may not exist.
 	Garbage []SegmentID
-	// Split lists segments that another shard may refer to as well.
-	Split []SegmentID
 }
 
 // Encode writes the delta.
 func (d Delta) Encode(w *codec.Writer) {
 	w.Uint(d.CatalogVersion)
-	codec.WriteList(w, d.Dropped, PartitionID.Encode)
+	d.Upkeep.Encode(w)
 	codec.WriteList(w, d.Moved, PartitionID.Encode)
+	codec.WriteList(w, d.Dropped, PartitionID.Encode)
 	codec.WriteList(w, d.Changes, Change.Encode)
 	codec.WriteList(w, d.Garbage, SegmentID.Encode)
-	codec.WriteList(w, d.Split, SegmentID.Encode)
 }
 
 // DecodeDelta reverses Encode.
 func DecodeDelta(r *codec.Reader) Delta {
 	d := Delta{
-		r.Uint(), codec.ReadList(r, DecodePartitionID), codec.ReadList(r, DecodePartitionID), codec.ReadList(r, DecodeChange),
-		codec.ReadList(r, DecodeSegmentID), codec.ReadList(r, DecodeSegmentID),
+		r.Uint(), DecodeUpkeep(r), codec.ReadList(r, DecodePartitionID), codec.ReadList(r, DecodePartitionID),
+		codec.ReadList(r, DecodeChange), codec.ReadList(r, DecodeSegmentID),
 	}
 	for i := 1; i < len(d.Changes); i++ {
 		r.Require(d.Changes[i-1].ID.Compare(d.Changes[i].ID) < 0)
@@ -51,24 +51,36 @@ func (d Delta) Manifest(after Head, time int64) []byte {
 	return encodeManifest(after, time, false, d.Encode)
 }
 
-// Shard is a shard's published state.
+// Shard is a shard's published state. Its slices are never changed in place.
 type Shard struct {
 	head           Head
 	CatalogVersion uint64
+	Upkeeps        uint64
 	Partitions     map[PartitionID]*Partition
-	// Garbage lists the segments that are safe to delete.
-	Garbage []SegmentID
-	// Split holds the segments that a hand-over has left in two shards. Neither can tell alone that one is garbage.
-	Split map[SegmentID]bool
-	// extents counts the extents in each segment, so that a segment is known to be garbage when its last one goes.
-	extents map[SegmentID]int
+	// Loose holds the segments that are not settled. No page refers to one, so all their extents are counted here.
+	Loose map[SegmentID]Use
+	// Doomed lists trees that nothing refers to. Everything in them is garbage, once someone has read them.
+	Doomed []Page
+	// Garbage lists the objects that nothing refers to, oldest first.
+	Garbage []Litter
+}
+
+// Use is how a loose segment is used.
+type Use struct {
+	Extents int
+	// Since is when the shard got it, and DeadSince when it first held bytes that nothing refers to, or 0.
+	Since, DeadSince int64
+}
+
+// Litter is an object, and the manifest that made it garbage.
+type Litter struct {
+	ID       SegmentID
+	Manifest uint64
 }
 
 // NewShard returns the state before a chain's first manifest.
 func NewShard(chain ChainID) *Shard {
-	return &Shard{
-		head: Head{Chain: chain}, Partitions: map[PartitionID]*Partition{}, Split: map[SegmentID]bool{}, extents: map[SegmentID]int{},
-	}
+	return &Shard{head: Head{Chain: chain}, Partitions: map[PartitionID]*Partition{}, Loose: map[SegmentID]Use{}}
 }
 
 // Head implements State.
@@ -76,116 +88,176 @@ func (s *Shard) Head() Head { return s.head }
 
 // Clone returns a state that can be changed without changing s.
 func (s *Shard) Clone() *Shard {
-	c := &Shard{s.head, s.CatalogVersion, maps.Clone(s.Partitions), slices.Clip(s.Garbage), maps.Clone(s.Split), maps.Clone(s.extents)}
+	c := *s
+	c.Partitions, c.Loose, c.Doomed, c.Garbage = maps.Clone(s.Partitions), maps.Clone(s.Loose), slices.Clip(s.Doomed), slices.Clip(s.Garbage)
 	for id, p := range c.Partitions {
 		c.Partitions[id] = p.Clone()
 	}
-	return c
+	return &c
 }
+
+// Borrows reports whether an extent came with a hand-over, and lies in a segment that its old shard will delete.
+func (s *Shard) Borrows(e Extent) bool { return !e.Alone && e.Segment.Shard != s.head.Chain }
 
 // Check implements State.
 func (s *Shard) Check(manifest []byte) error {
-	_, _, err := s.decode(manifest)
+	_, _, _, err := s.decode(manifest)
 	return err
 }
 
 // Apply implements State.
 func (s *Shard) Apply(manifest []byte) error {
-	head, d, err := s.decode(manifest)
+	head, time, d, err := s.decode(manifest)
 	if err == nil {
-		s.apply(head, d)
+		s.apply(head, time, d)
 	}
 	return err
 }
 
-func (s *Shard) decode(manifest []byte) (head Head, d Delta, err error) {
-	if head, err = s.head.follow(manifest, func(r *codec.Reader) { d = DecodeDelta(r) }); err == nil {
+func (s *Shard) decode(manifest []byte) (head Head, time int64, d Delta, err error) {
+	if head, time, err = s.head.follow(manifest, func(r *codec.Reader) { d = DecodeDelta(r) }); err == nil {
 		err = s.check(d)
 	}
-	return head, d, err
+	return head, time, d, err
 }
 
 func (s *Shard) check(d Delta) error {
-	dropped := make(map[PartitionID]bool, len(d.Dropped))
+	if d.Upkeep != nil {
+		if err := s.CheckUpkeep(d.Upkeep); err != nil {
+			return err
+		}
+	}
+	gone := make(map[PartitionID]bool, len(d.Dropped))
 	for _, id := range slices.Concat(d.Dropped, d.Moved) {
-		dropped[id] = true
+		gone[id] = true
 	}
 	for _, c := range d.Changes {
-		end := c.Start
-		if p := s.Partitions[c.ID]; p != nil && !dropped[c.ID] {
-			if end = p.End; c.Start < p.Start || c.Generation != p.Generation {
-				return fmt.Errorf("%w: partition %s starts earlier, or is of another generation", ErrStale, c.ID)
-			}
+		p := s.Partitions[c.ID]
+		if gone[c.ID] {
+			p = nil
 		}
-		if err := c.checkFrom(end); err != nil {
-			return err
+		if err := c.check(p); err != nil {
+			return fmt.Errorf("%w: partition %s %w", ErrStale, c.ID, err)
 		}
 	}
 	return nil
 }
 
-func (s *Shard) apply(head Head, d Delta) {
-	s.head, s.CatalogVersion = head, d.CatalogVersion
-	for _, segment := range d.Split {
-		s.Split[segment] = true
+func (s *Shard) apply(head Head, time int64, d Delta) {
+	if s.head, s.CatalogVersion = head, d.CatalogVersion; d.Upkeep != nil {
+		s.upkeep(d.Upkeep, time)
 	}
 	for _, id := range d.Moved {
-		s.remove(id, true)
+		s.remove(id, false, time)
 	}
 	for _, id := range d.Dropped {
-		s.remove(id, false)
+		s.remove(id, true, time)
 	}
 	for _, c := range d.Changes {
-		if s.Partitions[c.ID] == nil {
-			s.Partitions[c.ID] = &Partition{}
-		}
-		s.Partitions[c.ID].Apply(c)
-		for _, e := range c.Extents {
-			s.extents[e.Segment]++
-		}
+		s.change(c, time).noteTime(time)
 	}
-	s.Garbage = append(s.Garbage, d.Garbage...)
+	s.discard(d.Garbage...)
 }
 
-func (s *Shard) remove(id PartitionID, moved bool) {
+func (s *Shard) change(c Change, time int64) *Partition {
+	if s.Partitions[c.ID] == nil {
+		s.Partitions[c.ID] = &Partition{}
+	}
+	s.Partitions[c.ID].Apply(c)
+	for _, e := range c.Extents {
+		s.hold(e, time)
+	}
+	return s.Partitions[c.ID]
+}
+
+func (s *Shard) discard(ids ...SegmentID) {
+	for _, id := range ids {
+		s.Garbage = append(s.Garbage, Litter{id, s.head.Number})
+	}
+}
+
+func (s *Shard) hold(e Extent, time int64) {
+	if use, known := s.Loose[e.Segment]; known {
+		use.Extents++
+		s.Loose[e.Segment] = use
+	} else if !e.Settled() {
+		s.Loose[e.Segment] = Use{Extents: 1, Since: time}
+	}
+}
+
+// release counts a loose extent out. Unless it is dead, it lives on in another shard.
+func (s *Shard) release(e Extent, dead bool, time int64) {
+	use, loose := s.Loose[e.Segment]
+	if use.Extents--; !loose {
+		return
+	}
+	if use.Extents > 0 {
+		if use.DeadSince == 0 {
+			use.DeadSince = time
+		}
+		s.Loose[e.Segment] = use
+		return
+	}
+	// The new shard has copied its part out of a shared segment before the old one lets the partition go.
+	if delete(s.Loose, e.Segment); !s.Borrows(e) && (dead || !e.Alone) {
+		s.discard(e.Segment)
+	}
+}
+
+func (s *Shard) remove(id PartitionID, dead bool, time int64) {
 	p := s.Partitions[id]
 	if p == nil {
 		return
 	}
-	delete(s.Partitions, id)
+	if delete(s.Partitions, id); dead && p.Root != nil {
+		s.Doomed = append(slices.Clip(s.Doomed), *p.Root)
+	}
 	for _, e := range p.Extents {
-		if moved && !e.Alone {
-			s.Split[e.Segment] = true
-		}
-		if s.extents[e.Segment]--; s.extents[e.Segment] > 0 {
-			continue
-		}
-		if delete(s.extents, e.Segment); !moved && !s.Split[e.Segment] {
-			s.Garbage = append(s.Garbage, e.Segment)
+		if s.release(e, dead, time); dead && e.Settled() {
+			s.discard(e.Segment)
 		}
 	}
 }
 
 // Checkpoint implements State.
 func (s *Shard) Checkpoint() []byte {
-	d := Delta{CatalogVersion: s.CatalogVersion, Garbage: s.Garbage, Split: slices.SortedFunc(maps.Keys(s.Split), SegmentID.Compare)}
-	for _, id := range slices.SortedFunc(maps.Keys(s.Partitions), PartitionID.Compare) {
-		d.Changes = append(d.Changes, s.Partitions[id].AsChange(id))
-	}
-	return shardFormat.Encode(func(w *codec.Writer) { s.head.encode(w); d.Encode(w) })
+	return shardFormat.Encode(func(w *codec.Writer) {
+		s.head.encode(w)
+		w.Uint(s.CatalogVersion)
+		w.Uint(s.Upkeeps)
+		codec.WriteList(w, slices.SortedFunc(maps.Keys(s.Partitions), PartitionID.Compare), func(id PartitionID, w *codec.Writer) {
+			s.Partitions[id].AsChange(id).Encode(w)
+		})
+		codec.WriteList(w, slices.SortedFunc(maps.Keys(s.Loose), SegmentID.Compare), func(id SegmentID, w *codec.Writer) {
+			id.Encode(w)
+			w.Int(s.Loose[id].Since)
+			w.Int(s.Loose[id].DeadSince)
+		})
+		codec.WriteList(w, s.Doomed, Page.encode)
+		codec.WriteList(w, s.Garbage, func(l Litter, w *codec.Writer) { l.ID.Encode(w); w.Uint(l.Manifest) })
+	})
 }
 
 // DecodeShard reverses Checkpoint.
 func DecodeShard(checkpoint []byte) (*Shard, error) {
-	var head Head
-	var d Delta
-	if err := shardFormat.Decode(checkpoint, func(r *codec.Reader) { head, d = decodeHead(r), DecodeDelta(r) }); err != nil {
+	s := NewShard(0)
+	err := shardFormat.Decode(checkpoint, func(r *codec.Reader) {
+		s.head, s.CatalogVersion, s.Upkeeps = decodeHead(r), r.Uint(), r.Uint()
+		r.Each(func() {
+			c := DecodeChange(r)
+			r.Require(s.Partitions[c.ID] == nil && c.check(nil) == nil)
+			s.change(c, 0)
+		})
+		r.Each(func() {
+			id := DecodeSegmentID(r)
+			s.Loose[id] = Use{s.Loose[id].Extents, r.Int(), r.Int()}
+			r.Require(s.Loose[id].Extents > 0)
+		})
+		s.Doomed = codec.ReadList(r, decodePage)
+		s.Garbage = codec.ReadList(r, func(r *codec.Reader) Litter { return Litter{DecodeSegmentID(r), r.Uint()} })
+	})
+	if err != nil {
 		return nil, err
 	}
-	s := NewShard(head.Chain)
-	if err := s.check(d); err != nil {
-		return nil, err
-	}
-	s.apply(head, d)
 	return s, nil
 }
