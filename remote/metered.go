@@ -24,8 +24,8 @@ func (u *Usage) count(ctx context.Context, bytes int, err error) {
 
 // Metered is a store that counts its use.
 type Metered struct {
-	Store                     Store
-	Puts, Gets, Ranges, Lists Usage
+	Store                              Store
+	Puts, Gets, Ranges, Lists, Deletes Usage
 }
 
 // Create implements Store.
@@ -54,4 +54,11 @@ func (m *Metered) List(ctx context.Context, prefix, after string) ([]string, err
 	keys, err := m.Store.List(ctx, prefix, after)
 	m.Lists.count(ctx, 0, err)
 	return keys, err
+}
+
+// Delete implements Store. A call counts as one request, whatever the number of keys.
+func (m *Metered) Delete(ctx context.Context, keys []string) error {
+	err := m.Store.Delete(ctx, keys)
+	m.Deletes.count(ctx, 0, err)
+	return err
 }

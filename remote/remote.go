@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"shadowlog/internal/codec"
@@ -25,6 +26,8 @@ var (
 	ErrNoBucket = errors.New("no such bucket")
 	// ErrDenied means that the credentials are missing, wrong or not enough.
 	ErrDenied = errors.New("access denied")
+	// ErrArchived means that the object exists, and cannot be read until someone restores it.
+	ErrArchived = errors.New("the object is in an archive storage class, and must be restored before it can be read")
 )
 
 // MaxGet is the largest object that Get reads whole.
@@ -40,6 +43,9 @@ type Store interface {
 	Range(ctx context.Context, key string, off, n int64) (io.ReadCloser, error)
 	// List returns, in any order, the keys directly under a prefix that ends in a slash, and that sort after after.
 	List(ctx context.Context, prefix, after string) ([]string, error)
+	// Delete durably removes any number of objects, in any order. A missing one is no error. After an error, which
+	// names a key that failed, any of them may remain.
+	Delete(ctx context.Context, keys []string) error
 }
 
 // ReadAll reads an object of a known size, for providers' Get.
@@ -74,6 +80,8 @@ const (
 	baseTimeout = 30 * time.Second
 	// A transfer slower than this counts as hung.
 	minBytesPerSecond = 256 << 10
+	// This many deletes share a deadline.
+	deletesPerDeadline = 1000
 )
 
 // WithDeadline bounds a request that moves about this many bytes, since a store can hang without an error.
@@ -100,4 +108,17 @@ func List(ctx context.Context, s Store, prefix, after string) ([]string, error) 
 	ctx, cancel := WithDeadline(ctx, MaxGet/16)
 	defer cancel()
 	return s.List(ctx, prefix, after)
+}
+
+// Delete is Store.Delete with a deadline.
+func Delete(ctx context.Context, s Store, keys []string) error {
+	for batch := range slices.Chunk(keys, deletesPerDeadline) {
+		ctx, cancel := WithDeadline(ctx, MaxGet/16)
+		err := s.Delete(ctx, batch)
+		cancel()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -11,8 +11,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -229,4 +231,25 @@ func (s *Store) List(_ context.Context, prefix, after string) (keys []string, er
 		}
 	}
 	return keys, nil
+}
+
+// Delete implements remote.Store. Emptied folders stay, since another node may be about to write to one.
+func (s *Store) Delete(ctx context.Context, keys []string) error {
+	dirs := map[string]string{}
+	for _, key := range keys {
+		if err := ctx.Err(); err != nil {
+			return s.explain(key, err)
+		}
+		if err := s.fs.Remove(s.path(key)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return s.explain(key, err)
+		}
+		// Whoever removed a missing file may have died before the sync.
+		dirs[path.Dir(key)] = key
+	}
+	for _, dir := range slices.Sorted(maps.Keys(dirs)) {
+		if err := s.explain(dirs[dir], s.fs.SyncDir(s.path(dir))); err != nil && !errors.Is(err, remote.ErrNotFound) {
+			return err
+		}
+	}
+	return nil
 }

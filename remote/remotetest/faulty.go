@@ -3,6 +3,7 @@ package remotetest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"sync/atomic"
 
@@ -14,7 +15,7 @@ var ErrDown = errors.New("the bucket is down")
 
 // Call is a request that is about to be made, or has just been.
 type Call struct {
-	Op   string // create, get, range or list
+	Op   string // create, get, range, list or delete
 	Key  string
 	Done bool
 }
@@ -68,4 +69,14 @@ func (f *Faulty) Range(ctx context.Context, key string, off, n int64) (body io.R
 func (f *Faulty) List(ctx context.Context, prefix, after string) (keys []string, err error) {
 	err = f.around(ctx, "list", prefix, func() error { keys, err = f.Store.List(ctx, prefix, after); return err })
 	return keys, err
+}
+
+// Delete implements remote.Store. Each key is a call of its own, so that a fault can cut a batch short.
+func (f *Faulty) Delete(ctx context.Context, keys []string) error {
+	for _, key := range keys {
+		if err := f.around(ctx, "delete", key, func() error { return f.Store.Delete(ctx, []string{key}) }); err != nil {
+			return fmt.Errorf("delete %s: %w", key, err)
+		}
+	}
+	return nil
 }

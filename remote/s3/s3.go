@@ -17,6 +17,7 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
 
@@ -29,6 +30,8 @@ const (
 	idleConnections = 128
 	// A connection that swallows a request is given up after this long, and the SDK tries another.
 	replyTimeout = 15 * time.Second
+	// The most keys that one request may delete.
+	deleteBatch = 1000
 )
 
 // Store implements remote.Store.
@@ -103,7 +106,7 @@ func (s *Store) explain(key string, err error) error {
 		case status == http.StatusRequestedRangeNotSatisfiable:
 			err = remote.ErrShort
 		case code == "InvalidObjectState":
-			err = errors.New("the object is in an archive storage class, and must be restored before it can be read")
+			err = remote.ErrArchived
 		case status == http.StatusForbidden || status == http.StatusUnauthorized || code == "InvalidToken" || code == "ExpiredToken":
 			err = fmt.Errorf("%w (%s)", remote.ErrDenied, code)
 		}
@@ -168,4 +171,24 @@ func (s *Store) List(ctx context.Context, prefix, after string) (keys []string, 
 		}
 	}
 	return slices.DeleteFunc(keys, func(key string) bool { return key <= after }), nil
+}
+
+// Delete implements remote.Store.
+func (s *Store) Delete(ctx context.Context, keys []string) error {
+	for batch := range slices.Chunk(keys, deleteBatch) {
+		objects := make([]types.ObjectIdentifier, len(batch))
+		for i, key := range batch {
+			objects[i].Key = new(s.prefix + key)
+		}
+		out, err := s.client.DeleteObjects(ctx, &s3.DeleteObjectsInput{Bucket: &s.bucket, Delete: &types.Delete{Objects: objects, Quiet: new(true)}})
+		if err != nil {
+			return s.explain(batch[0], err)
+		}
+		for _, failed := range out.Errors {
+			if code := aws.ToString(failed.Code); code != "NoSuchKey" {
+				return s.explain(strings.TrimPrefix(aws.ToString(failed.Key), s.prefix), fmt.Errorf("it was not deleted (%s)", code))
+			}
+		}
+	}
+	return nil
 }
