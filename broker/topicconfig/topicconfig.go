@@ -21,6 +21,18 @@ const (
 	raftGroup       = "raft.group"
 	dedicated       = "dedicated"
 
+	cleanupPolicy       = "cleanup.policy"
+	retentionMs         = "retention.ms"
+	retentionBytes      = "retention.bytes"
+	localRetentionMs    = "local.retention.ms"
+	localRetentionBytes = "local.retention.bytes"
+	deleteRetentionMs   = "delete.retention.ms"
+	minCompactionLagMs  = "min.compaction.lag.ms"
+	maxCompactionLagMs  = "max.compaction.lag.ms"
+	minDirtyRatio       = "min.cleanable.dirty.ratio"
+	segmentMs           = "segment.ms"
+	segmentBytes        = "segment.bytes"
+
 	maxNameLength  = 249
 	maxValueLength = 32_000 // the oldest DescribeConfigs cannot carry a longer string
 )
@@ -113,25 +125,6 @@ func normalList(value string) string {
 		}
 	}
 	return strings.Join(items, ",")
-}
-
-// Limits are the settings that produce needs, parsed.
-type Limits struct {
-	MaxBatchBytes int64
-	LogAppendTime bool
-	// How far a record's timestamp may be from the node's clock, in milliseconds.
-	MaxBefore, MaxAfter int64
-}
-
-// Parse reads configs that Normalize has passed.
-func Parse(configs map[string]string) Limits {
-	number := func(name string) int64 {
-		s, _ := find(name)
-		value, _ := s.Value(configs)
-		n, _ := strconv.ParseInt(value, 10, 64)
-		return n
-	}
-	return Limits{number(maxMessageBytes), configs[timeType] == logAppendTime, number(timeBeforeMax), number(timeAfterMax)}
 }
 
 // IsDedicated reports whether each partition is to have a shard of its own.

@@ -1,4 +1,4 @@
-// Package batch reads and checks Kafka record batches (magic 2) in place.
+// Package batch reads and checks Kafka record batches (magic 2) in place, and filters their records.
 package batch
 
 import (
@@ -37,6 +37,7 @@ const (
 	logAppendTimeFlag = 0x08
 	transactionalFlag = 0x10
 	controlFlag       = 0x20
+	deleteHorizonFlag = 0x40
 )
 
 var (
@@ -84,6 +85,20 @@ func (b Batch) Codec() Codec { return Codec(b.int16At(atAttributes) & codecMask)
 
 // IsTransactional reports whether the batch belongs to a transaction.
 func (b Batch) IsTransactional() bool { return b.has(transactionalFlag) }
+
+// IsControl reports whether the batch holds a marker instead of a client's records.
+func (b Batch) IsControl() bool { return b.has(controlFlag) }
+
+// Count is the number of records. Compaction can make it less than Span, and even 0.
+func (b Batch) Count() int { return int(b.int32At(atCount)) }
+
+// DeleteHorizon is when the batch's tombstones may go, in Unix milliseconds, if that has been set.
+func (b Batch) DeleteHorizon() (int64, bool) {
+	if !b.has(deleteHorizonFlag) {
+		return 0, false
+	}
+	return b.int64At(atFirstTime), true
+}
 
 func (b Batch) has(flag int16) bool { return b.int16At(atAttributes)&flag != 0 }
 
@@ -137,41 +152,49 @@ func (b Batch) Verify() error {
 	return nil
 }
 
-// Times is the range of a batch's record timestamps. Records with no timestamp do not lower Min.
-type Times struct{ Min, Max int64 }
+// Summary is what Admit learns from a batch's records.
+type Summary struct {
+	// Min and Max are the range of the timestamps. Records with no timestamp do not lower Min.
+	Min, Max int64
+	// NullKey and Untimed say whether any record has no key, and whether any has no timestamp.
+	NullKey, Untimed bool
+}
 
 // NoTime is the timestamp of a record that has none.
 const NoTime = -1
 
 // Admit checks a batch from a producer, down to each record. Like Kafka, it corrects a header whose largest
-// timestamp is wrong, since time lookups rely on it.
-func (b Batch) Admit() (Times, error) {
+// timestamp is wrong, since time lookups rely on it, and lets a producer set a delete horizon.
+func (b Batch) Admit() (Summary, error) {
 	if err := b.Verify(); err != nil {
-		return Times{}, err
+		return Summary{}, err
 	}
 	if problem := b.headerProblem(); problem != "" {
-		return Times{}, fmt.Errorf("%w: %s", ErrInvalid, problem)
+		return Summary{}, fmt.Errorf("%w: %s", ErrInvalid, problem)
 	}
-	times := Times{Min: math.MaxInt64, Max: NoTime}
-	next := int32(0)
+	sum := Summary{Min: math.MaxInt64, Max: NoTime}
+	next := int64(0)
 	inOrder := true
-	err := b.scan(func(offsetDelta int32, time int64) bool {
-		if time != NoTime {
-			times = Times{min(times.Min, time), max(times.Max, time)}
+	err := b.scan(skipKeys, func(r Record) bool {
+		if r.Time == NoTime {
+			sum.Untimed = true
+		} else {
+			sum.Min, sum.Max = min(sum.Min, r.Time), max(sum.Max, r.Time)
 		}
-		inOrder = offsetDelta == next
+		sum.NullKey = sum.NullKey || r.Key == nil
+		inOrder = r.Offset == next
 		next++
 		return inOrder
 	})
 	switch {
 	case err != nil:
-		return Times{}, err
+		return Summary{}, err
 	case !inOrder:
-		return Times{}, fmt.Errorf("%w: record %d does not have offset delta %[2]d", ErrInvalid, next-1)
-	case times.Max != b.MaxTime() || b.has(logAppendTimeFlag):
-		b.setTime(0, times.Max)
+		return Summary{}, fmt.Errorf("%w: record %d does not have offset delta %[2]d", ErrInvalid, next-1)
+	case sum.Max != b.MaxTime() || b.has(logAppendTimeFlag):
+		b.setTime(0, sum.Max)
 	}
-	return times, nil
+	return sum, nil
 }
 
 func (b Batch) headerProblem() string {
@@ -182,7 +205,7 @@ func (b Batch) headerProblem() string {
 		return "it has no records"
 	case count != b.Span():
 		return fmt.Sprintf("it has %d records and spans %d offsets", count, b.Span())
-	case b.has(controlFlag):
+	case b.IsControl():
 		return "clients may not write control batches"
 	case b.ProducerID() >= 0 && (b.Sequence() < 0 || b.ProducerEpoch() < 0):
 		return "it has a producer ID and a negative sequence or epoch"
@@ -195,11 +218,9 @@ func (b Batch) FindTime(target int64) (offset, time int64, found bool, err error
 	if b.MaxTime() < target {
 		return 0, 0, false, nil
 	}
-	if b.has(logAppendTimeFlag) {
-		return b.BaseOffset(), b.MaxTime(), true, nil
-	}
-	err = b.scan(func(offsetDelta int32, t int64) bool {
-		offset, time, found = b.BaseOffset()+int64(offsetDelta), t, t >= target
+	err = b.scan(skipKeys, func(r Record) bool {
+		offset, time = r.Offset, b.timeOf(r)
+		found = time >= target
 		return !found
 	})
 	return offset, time, found, err

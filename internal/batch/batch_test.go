@@ -51,7 +51,7 @@ func TestEveryCodecIsReadToTheLastRecord(t *testing.T) {
 	for name, compress := range codecs {
 		t.Run(name, func(t *testing.T) {
 			b := Batch(batchtest.Build(outOfOrder, compress))
-			if times, err := b.Admit(); err != nil || times != (Times{10, 90}) {
+			if times, err := b.Admit(); err != nil || times != (Summary{Min: 10, Max: 90, NullKey: true}) {
 				t.Fatalf("got %v, %v", times, err)
 			}
 			b.Stamp(100, 7)

@@ -16,36 +16,90 @@ const windowSize = 64 << 10
 
 var errMalformed = errors.New("its fields do not fit its length")
 
-// cursor walks records without keeping them, so a compressed batch needs only one window of memory.
+// Record is what compaction needs to know of a record.
+type Record struct {
+	Offset, Time int64
+	// Key is nil if it is null. It is valid only during the call that is given it.
+	Key []byte
+	// Tombstone means that the value is null.
+	Tombstone bool
+}
+
+// Each calls visit for each record until it returns false. The number of open compressed batches is limited, so
+// visit must not read another batch, and should not wait.
+func (b Batch) Each(visit func(Record) bool) error {
+	return b.scan(readKeys, func(r Record) bool {
+		r.Time = b.timeOf(r)
+		return visit(r)
+	})
+}
+
+// timeOf is the timestamp that a consumer sees for a record from scan.
+func (b Batch) timeOf(r Record) int64 {
+	if b.has(logAppendTimeFlag) {
+		return b.MaxTime()
+	}
+	return r.Time
+}
+
+// keyMode says whether a cursor reads keys. A key that is skipped is empty, unless it is null.
+type keyMode bool
+
+const (
+	skipKeys keyMode = false
+	readKeys keyMode = true
+)
+
+// cursor walks records without keeping them, so a compressed batch needs only one window and one key of memory.
 type cursor struct {
 	unread []byte
 	total  int64 // bytes that have entered unread
-	source io.Reader
-	window []byte
+	keys   keyMode
 	err    error
+
+	// These are set only for a compressed batch.
+	decompressor    *decompressor
+	source          io.Reader
+	window, keyCopy *buffer.Buffer
 }
 
-// scan calls visit for each record until it returns false, and checks each record's structure.
-func (b Batch) scan(visit func(offsetDelta int32, time int64) bool) error {
-	c := cursor{unread: b[HeaderSize:], total: int64(len(b) - HeaderSize)}
-	if b.Codec() != None {
-		d := acquireDecompressor()
-		defer d.release()
-		source, err := d.open(b.Codec(), b[HeaderSize:])
-		if err != nil {
-			return fmt.Errorf("%w: %w", ErrInvalid, err)
-		}
-		window := buffer.Get(windowSize)
-		defer window.Release()
-		c = cursor{source: source, window: window.B}
+// open puts the cursor before b's first record. It must be closed, even after an error.
+func (c *cursor) open(b Batch) (err error) {
+	if b.Codec() == None || len(b) == HeaderSize {
+		c.unread, c.total = b[HeaderSize:], int64(len(b)-HeaderSize)
+		return nil
 	}
-	firstTime := b.int64At(atFirstTime)
-	for i := range b.int32At(atCount) {
-		offsetDelta, timeDelta := c.record()
+	c.decompressor, c.window = acquireDecompressor(), buffer.Get(windowSize)
+	if c.source, err = c.decompressor.open(b.Codec(), b[HeaderSize:]); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return nil
+}
+
+func (c *cursor) close() {
+	if c.decompressor != nil {
+		c.decompressor.release()
+		c.window.Release()
+		c.keyCopy.Release()
+	}
+}
+
+// scan calls visit for each record, with the producer's timestamp, until it returns false.
+func (b Batch) scan(keys keyMode, visit func(Record) bool) error {
+	c := cursor{keys: keys}
+	defer c.close()
+	if err := c.open(b); err != nil {
+		return err
+	}
+	baseOffset, firstTime := b.BaseOffset(), b.int64At(atFirstTime)
+	for i := range b.Count() {
+		r := c.record()
 		if c.err != nil {
 			return c.failure(fmt.Sprintf("record %d", i))
 		}
-		if !visit(offsetDelta, firstTime+timeDelta) {
+		r.Offset += baseOffset
+		r.Time += firstTime
+		if !visit(r) {
 			return nil
 		}
 	}
@@ -65,23 +119,67 @@ func (c *cursor) failure(where string) error {
 	return fmt.Errorf("%w: %s: %w", ErrInvalid, where, c.err)
 }
 
-func (c *cursor) record() (offsetDelta int32, timeDelta int64) {
+// record reads the next record, and checks its structure. Its offset and time are deltas.
+func (c *cursor) record() (r Record) {
 	length := c.varint()
 	end := c.position() + length
 	c.skip(1) // attributes
-	timeDelta = c.varint()
-	delta := c.varint()
-	c.field(-1) // key
-	c.field(-1) // value
+	r.Time = c.varint()
+	r.Offset = c.varint()
+	r.Key = c.key()
+	r.Tombstone = c.field(-1) < 0
 	headers := c.varint()
 	for i := int64(0); i < headers && c.err == nil; i++ {
 		c.field(0)
 		c.field(-1)
 	}
-	if headers < 0 || c.position() != end || delta != int64(int32(delta)) {
+	if headers < 0 || c.position() != end || r.Offset != int64(int32(r.Offset)) {
 		c.fail(errMalformed)
 	}
-	return int32(delta), timeDelta
+	return r
+}
+
+func (c *cursor) key() []byte {
+	n := c.varint()
+	switch {
+	case n < 0:
+		if n < -1 {
+			c.fail(errMalformed)
+		}
+		return nil
+	case n == 0 || c.keys == skipKeys:
+		c.skip(n)
+		return []byte{}
+	case c.window == nil:
+		return c.take(n)
+	}
+	// The window moves on before the record ends. The copy grows only as bytes arrive, since the length may lie.
+	if c.keyCopy == nil {
+		c.keyCopy = buffer.Get(0)
+	}
+	filled := 0
+	for int64(filled) < n && c.err == nil {
+		part := c.take(min(n-int64(filled), windowSize))
+		if need := filled + len(part); need > cap(c.keyCopy.B) {
+			c.keyCopy = c.keyCopy.Grow(int(min(n, 2*int64(need))))
+		}
+		c.keyCopy.B = append(c.keyCopy.B[:filled], part...)
+		filled += len(part)
+	}
+	return c.keyCopy.B[:filled:filled]
+}
+
+// take returns the next n bytes, which must fit the window if there is one. They are valid until the next read.
+func (c *cursor) take(n int64) []byte {
+	if n > int64(len(c.unread)) {
+		if c.refill(); n > int64(len(c.unread)) {
+			c.fail(errMalformed)
+			return nil
+		}
+	}
+	taken := c.unread[:n:n]
+	c.unread = c.unread[n:]
+	return taken
 }
 
 func (c *cursor) position() int64 { return c.total - int64(len(c.unread)) }
@@ -93,13 +191,15 @@ func (c *cursor) fail(err error) {
 	c.unread, c.source = nil, nil
 }
 
-// field skips a length and that many bytes. A length of -1 is null.
-func (c *cursor) field(minLength int64) {
-	if n := c.varint(); n > 0 {
+// field skips a length and that many bytes, and returns the length. A length of -1 is null.
+func (c *cursor) field(minLength int64) int64 {
+	n := c.varint()
+	if n > 0 {
 		c.skip(n)
 	} else if n < minLength {
 		c.fail(errMalformed)
 	}
+	return n
 }
 
 func (c *cursor) varint() int64 {
@@ -131,15 +231,16 @@ func (c *cursor) refill() {
 	if c.source == nil {
 		return
 	}
-	filled := copy(c.window, c.unread)
+	window := c.window.B
+	filled := copy(window, c.unread)
 	var err error
-	for filled < len(c.window) && err == nil {
+	for filled < len(window) && err == nil {
 		var n int
-		n, err = c.source.Read(c.window[filled:])
+		n, err = c.source.Read(window[filled:])
 		filled += n
 		c.total += int64(n)
 	}
-	c.unread = c.window[:filled]
+	c.unread = window[:filled]
 	switch {
 	case c.total > MaxDecompressed:
 		c.fail(ErrTooLarge)

@@ -1,21 +1,30 @@
-// Package batchtest builds and unpacks record batches for tests, with kmsg rather than the code under test.
+// Package batchtest builds and unpacks record batches for tests, with franz-go rather than the code under test.
 package batchtest
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+var (
+	castagnoli   = crc32.MakeTable(crc32.Castagnoli)
+	decompressor = kgo.DefaultDecompressor()
+)
 
 // Record is a record as a test sees it.
 type Record struct {
 	Offset int64
 	Time   int64
 	Value  string
+	// An empty Key stands for a null one.
+	Key string
+	// Tombstone makes the value null.
+	Tombstone bool
 }
 
 // Values returns records with these values, all at one time.
@@ -32,6 +41,20 @@ func Producer(id int64, epoch int16, sequence int32) func(*kmsg.RecordBatch) {
 	return func(b *kmsg.RecordBatch) { b.ProducerID, b.ProducerEpoch, b.FirstSequence = id, epoch, sequence }
 }
 
+// Compressed compresses a batch's records. It must come after any edit that changes them.
+func Compressed(codec kgo.CompressionCodec) func(*kmsg.RecordBatch) {
+	return func(b *kmsg.RecordBatch) {
+		compressor, err := kgo.DefaultCompressor(codec)
+		if err != nil {
+			panic(err)
+		}
+		if compressor != nil {
+			records, used := compressor.Compress(new(bytes.Buffer), b.Records)
+			b.Records, b.Attributes = records, b.Attributes|int16(used)
+		}
+	}
+}
+
 // Build encodes a batch as a producer would. Edits run before the length and checksum are set.
 func Build(records []Record, edits ...func(*kmsg.RecordBatch)) []byte {
 	b := kmsg.RecordBatch{
@@ -41,6 +64,12 @@ func Build(records []Record, edits ...func(*kmsg.RecordBatch)) []byte {
 	for i, r := range records {
 		b.MaxTimestamp = max(b.MaxTimestamp, r.Time)
 		record := kmsg.Record{OffsetDelta: int32(i), TimestampDelta64: r.Time - b.FirstTimestamp, Value: []byte(r.Value)}
+		if r.Key != "" {
+			record.Key = []byte(r.Key)
+		}
+		if r.Tombstone {
+			record.Value = nil
+		}
 		body := record.AppendTo(nil)[1:]
 		b.Records = append(binary.AppendVarint(b.Records, int64(len(body))), body...)
 	}
@@ -59,7 +88,7 @@ func Reseal(raw []byte) []byte {
 	return raw
 }
 
-// Unpack returns the records of uncompressed batches that lie end to end.
+// Unpack returns the records of batches that lie end to end. They may be compressed, have gaps, or be empty.
 func Unpack(data []byte) ([]Record, error) {
 	var records []Record
 	for len(data) > 0 {
@@ -70,19 +99,29 @@ func Unpack(data []byte) ([]Record, error) {
 		if crc32.Checksum(data[21:12+b.Length], castagnoli) != uint32(b.CRC) {
 			return nil, fmt.Errorf("the batch at offset %d fails its checksum", b.FirstOffset)
 		}
-		if b.Attributes&7 != 0 {
-			return nil, fmt.Errorf("the batch at offset %d is compressed", b.FirstOffset)
-		}
 		data = data[12+b.Length:]
-		for rest := b.Records; len(rest) > 0; {
+		rest, err := decompressor.Decompress(b.Records, kgo.CompressionCodecType(b.Attributes&7))
+		if err != nil {
+			return nil, fmt.Errorf("the batch at offset %d: %w", b.FirstOffset, err)
+		}
+		count := int32(0)
+		for ; len(rest) > 0; count++ {
 			var r kmsg.Record
 			length, n := binary.Varint(rest)
+			if n <= 0 || length < 0 || length > int64(len(rest)-n) {
+				return nil, fmt.Errorf("record %d of the batch at offset %d is cut short", count, b.FirstOffset)
+			}
 			if err := r.ReadFrom(rest[:n+int(length)]); err != nil {
 				return nil, err
 			}
 			rest = rest[n+int(length):]
-			records = append(records,
-				Record{b.FirstOffset + int64(r.OffsetDelta), b.FirstTimestamp + r.TimestampDelta64, string(r.Value)})
+			records = append(records, Record{
+				Offset: b.FirstOffset + int64(r.OffsetDelta), Time: b.FirstTimestamp + r.TimestampDelta64,
+				Value: string(r.Value), Key: string(r.Key), Tombstone: r.Value == nil,
+			})
+		}
+		if count != b.NumRecords {
+			return nil, fmt.Errorf("the batch at offset %d has %d records and claims %d", b.FirstOffset, count, b.NumRecords)
 		}
 	}
 	return records, nil
