@@ -1,73 +1,65 @@
 package tiering
 
 import (
-	"container/list"
 	"context"
-	"io"
+	"errors"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
-
-	"shadowlog/internal/buffer"
-	"shadowlog/remote"
-	"shadowlog/shadowindex"
 )
 
 const (
-	// Objects are cached in aligned pages, so that small partitions that share a segment share a request too.
-	pageSize    = 256 << 10
-	maxDownload = 4 << 20
-	// Each download takes at least this share of the budget, which so bounds connections as well.
-	maxConnections = 64
+	// Four requests and a table for each 31 MiB extent make 165 GETs a GiB.
+	maxDownload = 8 << 20
+	// The most downloads that reads wait for, and that run ahead of them.
+	maxDemanded = 64
+	maxAhead    = 128
+	// A chunk that has waited this long for its reader gives way to a new one, since its scan may have stopped.
+	abandonedAfter = time.Second
 )
 
-// object is a segment in a bucket. Its ID is unique across buckets.
-type object struct {
-	store remote.Store
-	id    shadowindex.SegmentID
-	size  int64
+var errLeftDisk = errors.New("the disk cache has lost a chunk")
+
+// access says how bytes are being read.
+type access struct {
+	// scan keeps them from displacing what other reads use.
+	scan bool
+	// skipDisk is for bytes that have failed their check once.
+	skipDisk bool
 }
 
-type pageKey struct {
-	segment shadowindex.SegmentID
-	pos     int64
-}
-
-// page is in memory, or on its way there. buf and err are set before ready is closed.
-type page struct {
-	key   pageKey
-	ready chan struct{}
-	buf   *buffer.Buffer
-	err   error
-	// refs counts its readers, its download, and its place in cache.pages.
-	refs int
-	used *list.Element
-}
-
-// cache gives bytes of objects from memory, then disk, then the bucket. Readers of a page share its download.
+// cache gives bytes of objects from memory, then disk, then the bucket. Readers of a chunk share its download.
 // It does not know whether bytes are right: callers verify them.
 type cache struct {
-	opts        Options
-	disk        *diskCache
-	downloading *semaphore.Weighted
-	ctx         context.Context // of downloads, which outlive the reads that start them
-	stop        context.CancelFunc
-	running     sync.WaitGroup
+	budgets  budgets
+	disk     *diskCache
+	demanded *semaphore.Weighted
+	hedges   hedges
+	// Finished downloads wait here for the disk.
+	unsaved, unsavedScans chan []*chunk
 
-	mu    sync.Mutex
-	pages map[pageKey]*page
-	used  list.List // of downloaded pages, most recently used first
-	bytes int64
+	ctx     context.Context // of downloads, which outlive the reads that start them
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mu                  sync.Mutex
+	chunks              map[chunkKey]*chunk
+	unread, spent, kept shelf
+	// The downloads that run ahead, and the bytes that they have yet to bring.
+	ahead  int
+	coming int64
 }
 
-func newCache(opts Options) (*cache, error) {
-	disk, err := openDiskCache(opts)
-	if err != nil {
-		return nil, err
+func newCache(b budgets, disk *diskCache, maxAge time.Duration) *cache {
+	c := &cache{
+		budgets: b, disk: disk, demanded: semaphore.NewWeighted(b.demanded), chunks: map[chunkKey]*chunk{},
+		hedges:  hedges{usual: firstGuess, credit: maxHedgeCredit},
+		unsaved: make(chan []*chunk, maxUnsaved), unsavedScans: make(chan []*chunk, maxUnsaved),
 	}
-	c := &cache{opts: opts, disk: disk, downloading: semaphore.NewWeighted(opts.Memory), pages: map[pageKey]*page{}}
 	c.ctx, c.stop = context.WithCancel(context.Background())
-	return c, nil
+	c.running.Go(func() { c.keep(maxAge) })
+	return c
 }
 
 func (c *cache) close() error {
@@ -76,209 +68,185 @@ func (c *cache) close() error {
 	return c.disk.close()
 }
 
-func (c *cache) capacity() int64 { return max(c.opts.Memory, c.opts.CacheSize) }
-
-func pageStart(pos int64) int64 { return pos / pageSize * pageSize }
-
-// read fills dst from the object's byte pos on.
-func (c *cache) read(ctx context.Context, o object, pos int64, dst []byte) error {
-	for end := pos + int64(len(dst)); pos < end; {
-		key := pageKey{o.id, pageStart(pos)}
-		part := dst[:min(end, key.pos+pageSize)-pos]
-		if p := c.pin(key); p != nil {
-			if err := c.copyFrom(ctx, p, pos-key.pos, part); err != nil {
-				return err
+// read fills dst from the object's byte pos on. After an error, the first n bytes are filled.
+func (c *cache) read(ctx context.Context, o region, pos int64, dst []byte, how access) (n int, _ error) {
+	for end := pos + int64(len(dst)); n < len(dst); {
+		from := pos + int64(n)
+		to := min(end, o.floor(from, chunkSize)+maxDownload)
+		pinned, err := c.gather(ctx, o, from, to, how)
+		if err != nil {
+			return n, err
+		}
+		for key := range o.chunks(from, to) {
+			at, source := pos+int64(n), pinned[0]
+			part := dst[n:][:min(to, key.end())-at]
+			if err == nil {
+				if err = c.copyFrom(ctx, source, key, at-key.pos, part); err == nil {
+					n += len(part)
+				}
 			}
-		} else if !c.disk.read(key, pos-key.pos, part) {
-			p, err := c.demand(ctx, o, key.pos, end)
-			if p != nil {
-				err = c.copyFrom(ctx, p, pos-key.pos, part)
-			} else if err == nil {
-				continue // another reader got the page while this one waited
-			}
-			if err != nil {
-				return err
+			if pinned = pinned[1:]; source != nil {
+				c.unpin(source, err == nil, how)
 			}
 		}
-		pos, dst = pos+int64(len(part)), dst[len(part):]
+		if err != nil {
+			return n, err
+		}
 	}
-	return nil
+	return n, nil
 }
 
-func (c *cache) pin(key pageKey) *page {
+// gather pins the chunks of a range, and asks for the absent ones in one request. Those on disk are nil.
+func (c *cache) gather(ctx context.Context, o region, from, to int64, how access) ([]*chunk, error) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	p := c.pages[key]
-	if p != nil {
-		if p.refs++; p.used != nil {
-			c.used.MoveToFront(p.used)
+	if len(c.absent(o, from, to, how)) > 0 {
+		c.mu.Unlock()
+		size := o.floor(to-1, chunkSize) + chunkSize - o.floor(from, chunkSize)
+		weight := min(max(size, c.budgets.demanded/maxDemanded), c.budgets.demanded)
+		if err := c.demanded.Acquire(ctx, weight); err != nil {
+			return nil, err
+		}
+		c.mu.Lock()
+		if keys := c.absent(o, from, to, how); len(keys) > 0 {
+			c.start(&download{region: o, scan: how.scan, weight: weight}, keys)
+		} else {
+			c.demanded.Release(weight) // another reader asked while this one waited
 		}
 	}
-	return p
+	defer c.mu.Unlock()
+	pinned := make([]*chunk, 0, (to-from)/chunkSize+2)
+	for key := range o.chunks(from, to) {
+		found := c.chunks[key]
+		if pinned = append(pinned, found); found != nil {
+			found.refs++
+		}
+	}
+	return pinned, nil
 }
 
-// copyFrom waits for a pinned page, and unpins it.
-func (c *cache) copyFrom(ctx context.Context, p *page, off int64, dst []byte) error {
-	defer c.unpin(p)
+// absent needs mu.
+func (c *cache) absent(o region, from, to int64, how access) (keys []chunkKey) {
+	for key := range o.chunks(from, to) {
+		if c.chunks[key] == nil && (how.skipDisk || !c.disk.has(key)) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+func (c *cache) copyFrom(ctx context.Context, source *chunk, key chunkKey, off int64, dst []byte) error {
+	if source == nil {
+		return c.disk.read(key, off, dst)
+	}
 	select {
-	case <-p.ready:
+	case <-source.ready:
 	default:
 		select {
-		case <-p.ready:
+		case <-source.ready:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
-	if p.err == nil {
-		copy(dst, p.buf.B[off:])
+	if source.err == nil {
+		copy(dst, source.buf.B[off:])
 	}
-	return p.err
+	return source.err
 }
 
-func (c *cache) unpin(p *page) {
+func (c *cache) unpin(pinned *chunk, used bool, how access) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p.unref()
+	if used && pinned.shelf != nil && (!how.scan || pinned.shelf != &c.kept) {
+		c.shelve(pinned, how.scan)
+	}
+	pinned.unref()
 }
 
-func (p *page) unref() {
-	if p.refs--; p.refs == 0 {
-		p.buf.Release()
+// shelve needs mu.
+func (c *cache) shelve(used *chunk, scan bool) {
+	if scan {
+		c.spent.put(used)
+	} else {
+		c.kept.put(used)
+	}
+	c.trim()
+}
+
+// trim needs mu.
+func (c *cache) trim() {
+	for c.kept.bytes > c.budgets.kept {
+		c.evict(c.kept.oldest())
+	}
+	for c.spent.bytes > c.budgets.spent+c.budgets.ahead-c.unread.bytes-c.coming {
+		c.evict(c.spent.oldest())
 	}
 }
 
 // evict needs mu.
-func (c *cache) evict(p *page) {
-	if p.used != nil {
-		c.used.Remove(p.used)
-		p.used, c.bytes = nil, c.bytes-int64(cap(p.buf.B))
-	}
-	delete(c.pages, p.key)
-	p.unref()
+func (c *cache) evict(old *chunk) {
+	old.unshelve()
+	delete(c.chunks, old.key)
+	old.unref()
 }
 
-// forget drops the downloaded pages of a range.
-func (c *cache) forget(o object, from, to int64) {
+// forget drops the chunks of a range, except those still on their way.
+func (c *cache) forget(o region, from, to int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for pos := pageStart(from); pos < to; pos += pageSize {
-		if p := c.pages[pageKey{o.id, pos}]; p != nil && p.used != nil {
-			c.evict(p)
+	for key := range o.chunks(from, to) {
+		if found := c.chunks[key]; found != nil && found.shelf != nil {
+			c.evict(found)
 		}
-		c.disk.forget(pageKey{o.id, pos})
+		c.disk.forget(key)
 	}
 }
 
-// has reports whether a range can be read without waiting for the bucket.
-func (c *cache) has(o object, from, to int64) bool {
+// has reports whether a region can be read without waiting for the bucket.
+func (c *cache) has(o region) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for pos := pageStart(from); pos < to; pos += pageSize {
-		if p := c.pages[pageKey{o.id, pos}]; (p == nil || p.used == nil) && !c.disk.has(pageKey{o.id, pos}) {
+	for key := range o.chunks(o.from, o.to) {
+		if found := c.chunks[key]; found != nil && found.shelf == nil || found == nil && !c.disk.has(key) {
 			return false
 		}
 	}
 	return true
 }
 
-// missing returns the end of the absent pages that start at from, within one download. It needs mu.
-func (c *cache) missing(o object, from, to int64) (end int64) {
-	for end = from; end < min(to, from+maxDownload); end += pageSize {
-		if key := (pageKey{o.id, end}); c.pages[key] != nil || c.disk.has(key) {
-			break
+// prefetch starts the downloads of a range, and reports whether the budget allowed them all.
+func (c *cache) prefetch(o region, from, to int64, how access) bool {
+	for from < to {
+		end := min(to, o.floor(from, maxDownload)+maxDownload)
+		if !c.prefetchOne(o, from, end, how) {
+			return false
 		}
+		from = end
 	}
-	return end
+	return true
 }
 
-func (c *cache) weight(bytes int64) int64 {
-	return min(max(bytes, c.opts.Memory/maxConnections), c.opts.Memory)
-}
-
-// prefetch starts the downloads of a range, as far as the budget allows without waiting.
-func (c *cache) prefetch(o object, from, to int64) {
+func (c *cache) prefetchOne(o region, from, to int64, how access) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for pos := pageStart(from); pos < to && from < to; {
-		end := c.missing(o, pos, to)
-		if end > pos {
-			weight := c.weight(end - pos)
-			if !c.downloading.TryAcquire(weight) {
-				return
-			}
-			c.start(o, pos, end, weight)
+	keys := c.absent(o, from, to, how)
+	if len(keys) == 0 {
+		return true
+	}
+	if c.ahead == maxAhead {
+		return false
+	}
+	var need int64
+	for _, key := range keys {
+		need += key.room()
+	}
+	for c.unread.bytes+c.coming+need > c.budgets.ahead {
+		if c.unread.bytes == 0 || time.Since(c.unread.oldest().arrived) < abandonedAfter {
+			return false
 		}
-		pos = max(end, pos+pageSize)
+		c.evict(c.unread.oldest())
 	}
-}
-
-// demand waits for its turn to download from a page on, and returns that page pinned. It returns nil if the page
-// has meanwhile been asked for.
-func (c *cache) demand(ctx context.Context, o object, from, to int64) (*page, error) {
-	weight := c.weight(min(pageStart(to-1)+pageSize-from, maxDownload))
-	if err := c.downloading.Acquire(ctx, weight); err != nil {
-		return nil, err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	end := c.missing(o, from, to)
-	if end == from {
-		c.downloading.Release(weight)
-		return nil, nil
-	}
-	first := c.start(o, from, end, weight)
-	first.refs++
-	return first, nil
-}
-
-// start needs mu, and takes over weight of the download budget. It returns the first page.
-func (c *cache) start(o object, from, to, weight int64) *page {
-	var pages []*page
-	for pos := from; pos < to; pos += pageSize {
-		p := &page{key: pageKey{o.id, pos}, ready: make(chan struct{}), refs: 2}
-		c.pages[p.key], pages = p, append(pages, p)
-	}
-	c.running.Go(func() {
-		defer c.downloading.Release(weight)
-		c.download(o, pages, min(to, o.size)-from)
-	})
-	return pages[0]
-}
-
-// download hands each page to its readers as it arrives, and writes it to disk afterwards.
-func (c *cache) download(o object, pages []*page, size int64) {
-	ctx, cancel := remote.WithDeadline(c.ctx, size)
-	defer cancel()
-	body, err := o.store.Range(ctx, o.id.Key(), pages[0].key.pos, size)
-	if err == nil {
-		defer body.Close()
-	}
-	for _, p := range pages {
-		if err == nil {
-			p.buf = buffer.Get(int(min(pageSize, o.size-p.key.pos)))
-			_, err = io.ReadFull(body, p.buf.B)
-		}
-		c.finish(p, err)
-	}
-	for _, p := range pages {
-		if p.err == nil {
-			c.disk.write(p.key, p.buf.B)
-		}
-		c.unpin(p)
-	}
-}
-
-func (c *cache) finish(p *page, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p.err = err
-	close(p.ready)
-	if err != nil {
-		c.evict(p)
-		return
-	}
-	p.used, c.bytes = c.used.PushFront(p), c.bytes+int64(cap(p.buf.B))
-	for c.bytes > c.opts.Memory {
-		c.evict(c.used.Back().Value.(*page))
-	}
+	c.ahead, c.coming = c.ahead+1, c.coming+need
+	c.trim()
+	c.start(&download{region: o, scan: how.scan}, keys)
+	return true
 }

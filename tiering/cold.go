@@ -2,19 +2,21 @@ package tiering
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sort"
 
 	"shadowlog/internal/batch"
-	"shadowlog/internal/buffer"
-	"shadowlog/internal/hot"
 	"shadowlog/shadowindex"
 )
 
-// One read, and one read-ahead, each touch at most this many segments.
-const maxExtentsAtOnce = 32
+// One read touches at most this many segments.
+const maxExtentsAtOnce = maxAhead
 
-// ObjectError says which object could not be read, and which offsets it holds.
+// errEnough ends a walk of the index that would otherwise wait for a page.
+var errEnough = errors.New("the walk has gone far enough")
+
+// ObjectError says which object could not be read, and which offsets it holds or indexes.
 type ObjectError struct {
 	Key         string
 	Partition   shadowindex.PartitionID
@@ -28,82 +30,21 @@ func (e *ObjectError) Error() string {
 
 func (e *ObjectError) Unwrap() error { return e.Err }
 
-func objectOf(p *Partition, e shadowindex.Extent) object {
-	return object{store: p.Store, id: e.Segment, size: e.SegmentSize}
-}
-
 // piece is the consecutive blocks that a read takes from one extent.
 type piece struct {
-	object
+	extent shadowindex.Extent
 	blocks []shadowindex.Block
 }
 
+func (c piece) pos() int64 { return c.blocks[0].Pos }
+
 func (c piece) end() int64 { last := c.blocks[len(c.blocks)-1]; return last.Pos + last.Size }
 
-// readVerified reads bytes and checks them. Bad ones are read again from the bucket, since the cache may be at fault.
-func (r *Reader) readVerified(ctx context.Context, o object, pos int64, dst []byte, verify func([]byte) error) (err error) {
-	for range 2 {
-		if err = r.cache.read(ctx, o, pos, dst); err != nil {
-			break
-		}
-		if err = verify(dst); err == nil {
-			break
-		}
-		r.cache.forget(o, pos, pos+int64(len(dst)))
-	}
-	return err
-}
-
-func (r *Reader) blocks(ctx context.Context, p *Partition, e shadowindex.Extent) (blocks []shadowindex.Block, err error) {
-	if e.TableSize == 0 {
-		return []shadowindex.Block{e.Block}, nil
-	}
-	table := buffer.Get(int(e.TableSize))
-	defer table.Release()
-	err = r.readVerified(ctx, objectOf(p, e), e.TablePos, table.B, func(raw []byte) (err error) {
-		blocks, err = e.DecodeTable(raw)
-		return err
-	})
-	if err != nil {
-		return nil, &ObjectError{e.Segment.Key(), p.ID, e.Offset, e.End, err}
-	}
-	return blocks, nil
-}
-
-// planCold picks the blocks for a request. The first is always taken, since only
-// its bytes tell whether a batch of it fits.
-func (r *Reader) planCold(ctx context.Context, p *Partition, req Request) (pieces []piece, size int, err error) {
-	extents := p.extentsFrom(req.Offset)
-	if len(extents) == 0 {
-		return nil, 0, fmt.Errorf("offset %d of partition %s: %w", req.Offset, p.ID, hot.ErrGone)
-	}
-	for _, e := range extents[:min(len(extents), maxExtentsAtOnce)] {
-		// A read that has something does not wait for a table. Read-ahead fetches it for the next one.
-		if size > 0 && !r.cache.has(objectOf(p, e), e.TablePos, e.TablePos+e.TableSize) {
-			break
-		}
-		blocks, err := r.blocks(ctx, p, e)
-		if err != nil && size == 0 {
-			return nil, 0, err
-		}
-		blocks = blocks[sort.Search(len(blocks), func(i int) bool { return blocks[i].End > req.Offset }):]
-		n := 0
-		for ; n < len(blocks) && (size == 0 || size+int(blocks[n].Size) <= req.MaxBytes); n++ {
-			size += int(blocks[n].Size)
-		}
-		if n == 0 {
-			break
-		}
-		pieces = append(pieces, piece{objectOf(p, e), blocks[:n]})
-		if n < len(blocks) {
-			break
-		}
-	}
-	return pieces, size, nil
-}
-
 func (r *Reader) readCold(ctx context.Context, p *Partition, req Request) (Records, error) {
-	pieces, size, err := r.planCold(ctx, p, req)
+	at := scanKey{p.ID, req.Offset}
+	run, window := r.scans.find(at)
+	v := visit{r, p, access{scan: run.isScan()}}
+	pieces, size, err := v.plan(ctx, req)
 	if err != nil {
 		return Records{}, err
 	}
@@ -111,40 +52,126 @@ func (r *Reader) readCold(ctx context.Context, p *Partition, req Request) (Recor
 	if records.Data == nil {
 		return records, err
 	}
-	for _, c := range pieces {
-		r.cache.prefetch(c.object, c.blocks[0].Pos, c.end())
+	if run.isScan() && run.due <= 0 && v.readAhead(ctx, pieces[0], int64(size), window) {
+		run.due = window.reach / walksPerWindow
 	}
-	window := r.scans.window(p.ID, req.Offset, r.cache.capacity())
-	r.readAhead(p, pieces[len(pieces)-1], window)
+	v.prefetch(pieces)
 
-	filled, err := r.fill(ctx, p, pieces, records.Data)
+	filled, err := v.fill(ctx, pieces, records.Data)
 	next := req.Offset
 	if filled > 0 {
 		// Whatever stopped the read short will stop the next one, which then has nothing else to give.
-		records.Data, next, err = cut(records.Data[:filled], req)
+		records.Data, next, err = cut(records.Data[:filled], req, p.End)
 	}
-	r.scans.expect(p.ID, next, window, next > req.Offset)
 	if err != nil || len(records.Data) == 0 {
 		records.Release()
+		return records, err
 	}
+	finished := sort.Search(len(pieces), func(i int) bool { return pieces[i].extent.End > next })
+	r.scans.advance(at, next, run.after(max(int64(len(records.Data)), int64(finished)*chunkSize)), next < p.HotStart())
 	r.ColdBytes.Add(int64(len(records.Data)))
-	return records, err
+	return records, nil
 }
 
-func (r *Reader) fill(ctx context.Context, p *Partition, pieces []piece, dst []byte) (filled int, _ error) {
-	for _, c := range pieces {
-		for _, b := range c.blocks {
-			if err := r.readVerified(ctx, c.object, b.Pos, dst[filled:][:b.Size], b.Verify); err != nil {
-				return filled, &ObjectError{c.id.Key(), p.ID, b.Offset, b.End, err}
-			}
-			filled += int(b.Size)
+// plan picks the blocks for a request. The first is always taken, since only its bytes tell whether a batch of it
+// fits. A read that has one waits for no more of the index.
+func (v visit) plan(ctx context.Context, req Request) (pieces []piece, size int, _ error) {
+	load := func(page shadowindex.Page) (shadowindex.Entries, error) {
+		if size > 0 && !v.atHand(v.p.pageOf(page)) {
+			return shadowindex.Entries{}, errEnough
+		}
+		return v.page(ctx, page)
+	}
+	for e, err := range v.p.Seek(load, req.Offset, shadowindex.AnyTime) {
+		if size > 0 && (err != nil || e.Offset >= v.p.HotStart() || !v.atHand(v.p.tableOf(e))) {
+			break
+		}
+		var blocks []shadowindex.Block
+		if err == nil {
+			blocks, err = v.blocks(ctx, e)
+		}
+		if err != nil && size == 0 {
+			return nil, 0, err
+		}
+		blocks = blocksFrom(blocks, req.Offset)
+		n := 0
+		for ; n < len(blocks) && (size == 0 || size+int(blocks[n].Size) <= req.MaxBytes); n++ {
+			size += int(blocks[n].Size)
+		}
+		if n > 0 {
+			pieces = append(pieces, piece{e, blocks[:n]})
+		}
+		if err != nil || n < len(blocks) || size >= req.MaxBytes || len(pieces) == maxExtentsAtOnce {
+			break
 		}
 	}
-	return filled, nil
+	if size == 0 {
+		return nil, 0, v.p.gone(req.Offset)
+	}
+	return pieces, size, nil
 }
 
-// cut returns the batches that the request asks for, and the offset after them.
-func cut(data []byte, req Request) (wanted []byte, next int64, err error) {
+func blocksFrom(blocks []shadowindex.Block, offset int64) []shadowindex.Block {
+	return blocks[sort.Search(len(blocks), func(i int) bool { return blocks[i].End > offset }):]
+}
+
+// prefetch starts all of a read's downloads but the first, for which the read itself waits its turn.
+func (v visit) prefetch(pieces []piece) {
+	for i, c := range pieces {
+		o, from := v.p.segmentOf(c.extent), c.pos()
+		if i == 0 {
+			from = o.floor(from, chunkSize) + maxDownload
+		}
+		if !v.cache.prefetch(o, from, c.end(), v.how) {
+			return
+		}
+	}
+}
+
+// fill reads and checks blocks, up to the first that it cannot have.
+func (v visit) fill(ctx context.Context, pieces []piece, dst []byte) (filled int, err error) {
+	for _, c := range pieces {
+		var n int
+		n, err = v.fillPiece(ctx, c, dst[filled:])
+		if filled += n; err != nil {
+			break
+		}
+	}
+	if filled > 0 {
+		return filled, nil
+	}
+	id, first := pieces[0].extent.Segment, pieces[0].blocks[0]
+	if mayBeTheCache(err) {
+		// Asking for the block alone also gets one that lies just before the cut in a cut object.
+		err = v.readRegion(ctx, v.p.region(id, first.Pos, first.Size), dst[:first.Size], access{v.how.scan, true}, first.Verify)
+	}
+	if err != nil {
+		return 0, &ObjectError{id.Key(), v.p.ID, first.Offset, first.End, err}
+	}
+	return int(first.Size), nil
+}
+
+func (v visit) fillPiece(ctx context.Context, c piece, dst []byte) (filled int, err error) {
+	o := v.p.segmentOf(c.extent)
+	n, err := v.cache.read(ctx, o, c.pos(), dst[:c.end()-c.pos()], v.how)
+	for _, b := range c.blocks {
+		if filled+int(b.Size) > n {
+			break
+		}
+		if bad := b.Verify(dst[filled:][:b.Size]); bad != nil {
+			err = bad
+			break
+		}
+		filled += int(b.Size)
+	}
+	if mayBeTheCache(err) {
+		v.cache.forget(o, c.pos()+int64(filled), c.end())
+	}
+	return filled, err
+}
+
+// cut returns the batches below end that the request asks for, and the offset after them.
+func cut(data []byte, req Request, end int64) (wanted []byte, next int64, err error) {
 	start, size, next := 0, 0, req.Offset
 	for rest := data; len(rest) > 0; {
 		var b batch.Batch
@@ -155,7 +182,7 @@ func cut(data []byte, req Request) (wanted []byte, next int64, err error) {
 			start += len(b)
 			continue
 		}
-		if !req.fits(size, len(b)) {
+		if b.BaseOffset() >= end || !req.fits(size, len(b)) {
 			break
 		}
 		size, next = size+len(b), b.EndOffset()

@@ -1,11 +1,13 @@
 package tiering
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,15 +19,16 @@ import (
 	"shadowlog/shadowindex"
 )
 
-// Listing costs more than getting, so a follower looks for a newer incarnation or checkpoint only this often,
-// or when it meets a fence.
-const listEvery = 30 * time.Second
+const defaultListEvery = 30 * time.Second
 
 // Follower keeps a copy of another cluster's index, by getting and listing its bucket.
 type Follower struct {
 	store    remote.Store
 	interval time.Duration
 	logger   *slog.Logger
+	// ListEvery is how often the follower looks for a newer incarnation or checkpoint, since listing costs more than
+	// getting. It must be shorter than the origin's grace time, and be set before the first poll.
+	ListEvery time.Duration
 	// Bells ring when any partition may have changed.
 	Bells wake.Bells[shadowindex.PartitionID]
 
@@ -37,6 +40,7 @@ type Follower struct {
 	// The poller alone changes the mirror, and reads it without the lock.
 	mirror        *mirror
 	begun, ended  uint64 // polls
+	mustList      bool   // in the next poll
 	lastErr       error
 	lastSucceeded time.Time
 }
@@ -51,7 +55,7 @@ type mirror struct {
 
 // NewFollower returns a follower that knows nothing until its first Poll.
 func NewFollower(store remote.Store, interval time.Duration, logger *slog.Logger) *Follower {
-	return &Follower{store: store, interval: interval, logger: logger, hurry: wake.NewBell()}
+	return &Follower{store: store, interval: interval, logger: logger, ListEvery: defaultListEvery, hurry: wake.NewBell()}
 }
 
 // Run polls until ctx ends. While the bucket is unreachable the follower keeps what it has.
@@ -92,8 +96,9 @@ func (f *Follower) Refresh(ctx context.Context) (err error) {
 
 // Poll looks at the bucket once. It must not run beside Run.
 func (f *Follower) Poll(ctx context.Context) error {
-	f.locked(func() { f.begun++ })
-	err := f.poll(ctx)
+	list := time.Since(f.listedAt) >= f.ListEvery
+	f.locked(func() { f.begun, list, f.mustList = f.begun+1, list || f.mustList, false })
+	err := f.poll(ctx, list)
 	f.locked(func() {
 		if f.ended, f.lastErr = f.begun, err; err == nil {
 			f.lastSucceeded = time.Now()
@@ -109,15 +114,17 @@ func (f *Follower) locked(change func()) {
 	change()
 }
 
-func (f *Follower) poll(ctx context.Context) error {
-	m := f.mirror
-	if m == nil {
-		return f.loadNewest(ctx, nil, nil)
+func (f *Follower) poll(ctx context.Context, list bool) (err error) {
+	m, began := f.mirror, time.Now()
+	if m != nil {
+		err = f.update(ctx, m, list)
 	}
-	list := time.Since(f.listedAt) >= listEvery
-	err := f.update(ctx, m, list)
-	if list || m.fenced.Load() {
-		return f.loadNewest(ctx, m, err)
+	if m == nil || list || m.fenced.Load() {
+		err = f.loadNewest(ctx, m, err)
+	}
+	// Manifests may be collected during an outage, so the first poll after it must list.
+	if (m == nil || list) && (err == nil || IsPermanent(err)) {
+		f.listedAt = began
 	}
 	return err
 }
@@ -130,8 +137,7 @@ func (f *Follower) loadNewest(ctx context.Context, m *mirror, updateErr error) e
 		return err
 	case m != nil && newest.Cluster != m.source.Cluster:
 		return fmt.Errorf("the bucket now holds cluster %s, not %s: restart this node to follow it", newest.Cluster, m.source.Cluster)
-	}
-	if f.listedAt = time.Now(); m != nil && newest.Number <= m.source.Number {
+	case m != nil && newest.Number <= m.source.Number:
 		return updateErr
 	}
 	next := &mirror{source: newest, shards: map[shadowindex.ChainID]*shadowindex.Shard{}}
@@ -196,24 +202,37 @@ func (f *Follower) updateShard(ctx context.Context, m *mirror, id shadowindex.Ch
 }
 
 // follow applies a chain's new manifests. With list set it also jumps to a newer checkpoint, which gets it past
-// a manifest that is missing or damaged.
+// a manifest that is collected, missing or damaged.
 func follow[S shadowindex.State](ctx context.Context, f *Follower, m *mirror, c chain[S], state S, list bool, replace func(S)) error {
-	fenced, err := m.source.advance(ctx, state.Head(), ToEnd, func(manifest []byte) (err error) {
-		f.locked(func() { err = state.Apply(manifest) })
-		return err
-	})
-	if fenced {
-		m.fenced.Store(true)
+	var tried []uint64
+	for range maxLoads {
+		fenced, err := m.source.advance(ctx, state.Head(), ToEnd, func(manifest []byte) (err error) {
+			f.locked(func() { err = state.Apply(manifest) })
+			return err
+		})
+		if fenced {
+			m.fenced.Store(true)
+		}
+		if !list {
+			return err
+		}
+		later, listErr := c.checkpoints(ctx, m.source, state.Head().Number, ToEnd)
+		if listErr != nil || len(later) == 0 {
+			return errors.Join(err, listErr)
+		}
+		if slices.Equal(later, tried) {
+			return cmp.Or(err, m.source.missing(state.Head()))
+		}
+		newer, found, loadErr := c.newest(ctx, m.source, later)
+		if loadErr != nil {
+			return errors.Join(err, loadErr)
+		}
+		if tried = later; found {
+			state = newer
+			f.locked(func() { replace(newer) })
+		}
 	}
-	if !list {
-		return err
-	}
-	newer, found, listErr := c.checkpoint(ctx, m.source, state.Head().Number, ToEnd)
-	if !found {
-		return errors.Join(err, listErr)
-	}
-	f.locked(func() { replace(newer) })
-	return follow(ctx, f, m, c, newer, false, replace)
+	return fmt.Errorf("%s: %w", c.id, errOutrun)
 }
 
 // Catalog returns the origin's topics. It is empty before the first successful poll.
@@ -244,7 +263,21 @@ func (f *Follower) Partition(id shadowindex.PartitionID) (Partition, bool) {
 	if p == nil {
 		return Partition{}, false
 	}
-	return Partition{ID: id, Store: f.store, Start: p.Start, End: p.End, Epoch: max(0, p.Epochs.Last()), Epochs: p.Epochs, Extents: p.Extents}, true
+	return Partition{
+		ID: id, Start: p.Start, End: p.End, Epoch: max(0, p.Epochs.Last()), Epochs: p.Epochs,
+		Index: p.Index, Archived: p.End, Store: f.store, Cluster: f.mirror.source.Cluster,
+		Again: func(ctx context.Context) (Partition, bool) { return f.again(ctx, id) },
+	}, true
+}
+
+// again lists as well, since the manifests that dropped a deleted object may have been deleted with it.
+func (f *Follower) again(ctx context.Context, id shadowindex.PartitionID) (Partition, bool) {
+	f.locked(func() { f.mustList = true })
+	// A chain that will never load must not hide that an object of another is lost.
+	if err := f.Refresh(ctx); err != nil && !IsPermanent(err) {
+		return Partition{}, false
+	}
+	return f.Partition(id)
 }
 
 // find never returns less than it has before, in whatever order the chains of a hand-over arrive.

@@ -18,6 +18,8 @@ var (
 	ErrNoCluster = errors.New("the bucket holds no cluster")
 	// ErrNoHistory means that a new group cannot get the state that it is to start from. The fault is the bucket's.
 	ErrNoHistory = errors.New("cannot load the archived state")
+
+	errOutrun = errors.New("the chain's checkpoints change faster than they load")
 )
 
 const (
@@ -25,11 +27,13 @@ const (
 	ToEnd = math.MaxUint64
 	// The most manifests, or chains, that are fetched at once.
 	maxParallelGets = 16
+	// A load starts again at most this often because the chain's checkpoints have changed under it.
+	maxLoads = 8
 )
 
 // IsPermanent reports whether a load failed for a reason that waiting will not mend.
 func IsPermanent(err error) bool {
-	causes := []error{codec.ErrDamaged, codec.ErrNewer, shadowindex.ErrStale, remote.ErrNotFound, remote.ErrNoBucket, remote.ErrDenied}
+	causes := []error{codec.ErrDamaged, codec.ErrNewer, shadowindex.ErrStale, remote.ErrNotFound, remote.ErrNoBucket, remote.ErrDenied, remote.ErrArchived}
 	return slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
 }
 
@@ -114,8 +118,35 @@ func (s Source) LastShard(ctx context.Context, id shadowindex.ChainID) (*shadowi
 	return shardChain(id).loadWhole(ctx, s)
 }
 
-func (c chain[S]) load(ctx context.Context, from Source, upTo uint64) (S, error) {
-	state, found, err := c.checkpoint(ctx, from, 0, upTo)
+// load lists the checkpoints again at the end. A manifest that has been collected looks like the end of the chain,
+// and only a later checkpoint tells the two apart.
+func (c chain[S]) load(ctx context.Context, from Source, upTo uint64) (state S, _ error) {
+	listed, err := c.checkpoints(ctx, from, 0, upTo)
+	if err != nil {
+		return state, err
+	}
+	for range maxLoads {
+		state, err = c.loadFrom(ctx, from, listed, upTo)
+		if err == nil && upTo != ToEnd || err != nil && !errors.Is(err, remote.ErrNotFound) {
+			return state, err
+		}
+		now, listErr := c.checkpoints(ctx, from, 0, upTo)
+		if listErr != nil {
+			return state, listErr
+		}
+		if err == nil && len(now) > 0 && now[len(now)-1] > state.Head().Number {
+			err = from.missing(state.Head())
+		}
+		if err == nil || slices.Equal(now, listed) {
+			return state, err
+		}
+		listed = now
+	}
+	return state, fmt.Errorf("%s: %w", c.id, errOutrun)
+}
+
+func (c chain[S]) loadFrom(ctx context.Context, from Source, checkpoints []uint64, upTo uint64) (S, error) {
+	state, found, err := c.newest(ctx, from, checkpoints)
 	if err == nil && !found {
 		state, err = c.inherited(ctx, from)
 	}
@@ -148,20 +179,22 @@ func (c chain[S]) inherited(ctx context.Context, from Source) (state S, err erro
 	return state, err
 }
 
-// checkpoint loads the newest sound checkpoint in (after, upTo]. A damaged one is passed over, since the
-// manifests hold all that it does.
-func (c chain[S]) checkpoint(ctx context.Context, from Source, after, upTo uint64) (state S, found bool, err error) {
+// checkpoints lists those in (after, upTo].
+func (c chain[S]) checkpoints(ctx context.Context, from Source, after, upTo uint64) ([]uint64, error) {
 	prefix := shadowindex.CheckpointPrefix(from.Number, c.id)
 	numbers, err := listNumbers(ctx, from.Store, prefix, shadowindex.CheckpointKey(from.Number, c.id, after))
-	if err != nil {
-		return state, false, err
-	}
-	for _, n := range slices.Backward(numbers) {
-		if n > upTo {
-			continue
-		}
+	return slices.DeleteFunc(numbers, func(n uint64) bool { return n > upTo }), err
+}
+
+// newest loads the newest sound checkpoint. One that is damaged or gone is passed over, since the manifests may
+// hold all that it does.
+func (c chain[S]) newest(ctx context.Context, from Source, checkpoints []uint64) (state S, found bool, _ error) {
+	for _, n := range slices.Backward(checkpoints) {
 		key := shadowindex.CheckpointKey(from.Number, c.id, n)
 		raw, err := remote.Get(ctx, from.Store, key)
+		if errors.Is(err, remote.ErrNotFound) {
+			continue
+		}
 		if err != nil {
 			return state, false, err
 		}

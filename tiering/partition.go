@@ -1,10 +1,15 @@
 // Package tiering reads an offset or a time wherever it lives: in the hot tier, the cache or the bucket.
 // It also loads a bucket's index, to follow another cluster or to restore one. It never writes to a bucket.
 //
-// Reads run on their callers' goroutines. Downloads belong to the Reader, and end with its Close.
+// The caches hold bytes that nobody has checked. Every use of them is checked against the index, and what fails is
+// read again from the bucket.
+//
+// Reads run on their callers' goroutines. Downloads, and the one goroutine that writes and expires the caches,
+// belong to the Reader and end with its Close.
 package tiering
 
 import (
+	"context"
 	"sort"
 
 	"shadowlog/internal/hot"
@@ -25,8 +30,14 @@ type Partition struct {
 	Hot []hot.Batch
 	Log hot.Log
 
-	Extents []shadowindex.Extent
-	Store   remote.Store
+	shadowindex.Index
+	// Archived is the first offset that is not in the bucket.
+	Archived int64
+	Store    remote.Store
+	// Cluster is the one that wrote the bucket. It keeps the objects of two clusters apart in the caches.
+	Cluster shadowindex.ID
+	// Again gives a fresh view, for when an object has been deleted since this one was taken. It may be nil.
+	Again func(context.Context) (Partition, bool)
 }
 
 // HotStart is the first offset on local disk.
@@ -34,16 +45,11 @@ func (p *Partition) HotStart() int64 {
 	if len(p.Hot) == 0 {
 		return p.End
 	}
-	return p.Hot[0].Offset
+	return max(p.Hot[0].Offset, p.Start)
 }
 
-// ArchivedEnd is the first offset that is not in the bucket.
-func (p *Partition) ArchivedEnd() int64 {
-	if len(p.Extents) == 0 {
-		return p.Start
-	}
-	return p.Extents[len(p.Extents)-1].End
-}
+// ArchivedEnd is the first offset of the partition that is not in the bucket.
+func (p *Partition) ArchivedEnd() int64 { return max(p.Archived, p.Start) }
 
 // EpochAt is the leader epoch of an offset. The end of the log belongs to the current one.
 func (p *Partition) EpochAt(offset int64) int32 {
@@ -70,12 +76,9 @@ func (p *Partition) EpochEnd(epoch int32) (found int32, end int64) {
 	return found, end
 }
 
-// MaxTime is the largest record timestamp, or -1.
+// MaxTime is the largest timestamp that is stored, or -1. Its record may lie below Start.
 func (p *Partition) MaxTime() int64 {
-	latest := int64(-1)
-	for i := range p.Extents {
-		latest = max(latest, p.Extents[i].MaxTime)
-	}
+	latest := max(-1, p.Summary().MaxTime)
 	for i := range p.Hot {
 		latest = max(latest, p.Hot[i].MaxTime)
 	}
@@ -107,12 +110,15 @@ func (p *Partition) HotBytesFrom(offset int64, limit int) (size int) {
 
 // ColdSize is the most that a request below HotStart can get within its MaxBytes.
 func (p *Partition) ColdSize(req Request) (size int) {
-	for _, e := range p.extentsFrom(req.Offset) {
-		if size += int(e.Size); size >= req.MaxBytes {
-			return max(0, req.MaxBytes)
-		}
+	limit := max(0, req.MaxBytes)
+	if p.Root != nil && p.Root.End > req.Offset {
+		size = int(min(p.Root.Bytes, int64(limit)))
 	}
-	return size
+	first := sort.Search(len(p.Extents), func(i int) bool { return p.Extents[i].End > req.Offset })
+	for i := first; i < len(p.Extents) && size < limit; i++ {
+		size += int(p.Extents[i].Size)
+	}
+	return min(size, limit)
 }
 
 func (p *Partition) hotFrom(offset int64) []hot.Batch {
@@ -128,6 +134,9 @@ func (p *Partition) hotBatches(req Request) (batches []hot.Batch, size int) {
 	return batches[:n], size
 }
 
-func (p *Partition) extentsFrom(offset int64) []shadowindex.Extent {
-	return p.Extents[sort.Search(len(p.Extents), func(i int) bool { return p.Extents[i].End > offset }):]
+// upTo returns the view without what was written from an offset on.
+func (p *Partition) upTo(end int64) *Partition {
+	cut := *p
+	cut.End, cut.Hot = min(p.End, end), p.Hot[:len(p.Hot)-len(p.hotFrom(end))]
+	return &cut
 }

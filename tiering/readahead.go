@@ -1,6 +1,8 @@
 package tiering
 
 import (
+	"context"
+	"math/bits"
 	"sync"
 	"time"
 
@@ -8,19 +10,50 @@ import (
 )
 
 const (
-	minReadAhead = 1 << 20
-	maxReadAhead = 32 << 20
-	// A scan is forgotten after one to two of these, or sooner if there are more than maxScans.
-	scanMemory = 10 * time.Second
-	maxScans   = 16384
+	// A client that seeks to one record also fetches the next, so it takes this many reads in a row to be a scan.
+	readsBeforeScan = 2
+	// A scan reads ahead this many times what it has read so far, and at least minReadAhead.
+	readAheadFactor = 4
+	minReadAhead    = 1 << 20
+	// Walking the window costs more than a read does, so it is done this often while the scan crosses it.
+	walksPerWindow = 32
+	// A run is forgotten after one to two of these, or sooner if there are more than maxRuns.
+	runMemory = 10 * time.Second
+	maxRuns   = 16384
 )
 
-// scans recognises a read that starts where an earlier one ended. Only those read ahead, so a random read costs
-// no more than its own bytes.
+// run is reads of which each started where the one before ended. It counts a small extent as a whole chunk.
+type run struct {
+	reads, bytes int64
+	// due is how many more bytes it reads before its window is walked again.
+	due int64
+	// claim is the window that it would have if it were alone.
+	claim int64
+}
+
+func (r run) isScan() bool { return r.reads >= readsBeforeScan }
+
+func (r run) after(bytes int64) run {
+	return run{reads: r.reads + 1, bytes: r.bytes + bytes, due: r.due - bytes}
+}
+
+// window is how far a scan reads ahead. Ending on a multiple of stride makes each step one large request.
+type window struct{ reach, stride int64 }
+
+// scans recognises runs. Only scans read ahead, so a random read costs no more than its own chunks.
 type scans struct {
+	// budget is for all windows together.
+	budget int64
+
 	mu           sync.Mutex
-	young, older map[scanKey]int64 // to the window that the next read gets
+	young, older runs
 	turned       time.Time
+}
+
+// runs go by where their next reads would start.
+type runs struct {
+	at      map[scanKey]run
+	claimed int64
 }
 
 type scanKey struct {
@@ -28,53 +61,80 @@ type scanKey struct {
 	offset    int64
 }
 
-// window returns how far to read ahead. All scans together get half of the cache, or they would evict each
-// other's pages before reading them.
-func (s *scans) window(partition shadowindex.PartitionID, offset, cacheSize int64) int64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	key := scanKey{partition, offset}
-	window, others := max(s.young[key], s.older[key]), len(s.young)+len(s.older)
-	delete(s.young, key)
-	delete(s.older, key)
-	return min(window, cacheSize/2/int64(max(1, others)))
+func (r *runs) remove(key scanKey) {
+	r.claimed -= r.at[key].claim
+	delete(r.at, key)
 }
 
-// expect notes where the next read of a scan would start. Progress doubles its window.
-func (s *scans) expect(partition shadowindex.PartitionID, offset, window int64, progressed bool) {
-	if progressed {
-		window = min(max(2*window, minReadAhead), maxReadAhead)
-	}
-	if window == 0 {
-		return
-	}
+// find returns the run that a read goes on with, and its window.
+func (s *scans) find(key scanKey) (run, window) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.young) >= maxScans || time.Since(s.turned) > scanMemory {
-		s.older, s.young, s.turned = s.young, map[scanKey]int64{}, time.Now()
+	if idle := time.Since(s.turned); idle > runMemory || len(s.young.at) >= maxRuns {
+		if s.older, s.young, s.turned = s.young, (runs{at: map[scanKey]run{}}), time.Now(); idle > 2*runMemory {
+			s.older = runs{}
+		}
 	}
-	s.young[scanKey{partition, offset}] = window
+	found, ok := s.young.at[key]
+	if !ok {
+		found = s.older.at[key]
+	}
+	want := s.want(found)
+	share := int64(float64(want) * min(1, float64(s.budget)/float64(s.young.claimed+s.older.claimed-found.claim+want)))
+	// Large requests come first: with little room, a scan waits more often and pays for no more GETs.
+	stride := int64(1) << (bits.Len64(uint64(max(chunkSize, min(maxDownload, found.bytes, share)))) - 1)
+	return found, window{max(0, share-stride), stride}
 }
 
-// readAhead starts the downloads of about window bytes of the partition after a piece.
-func (r *Reader) readAhead(p *Partition, after piece, window int64) {
-	// Ending on a fixed grid makes each step forward one large request, rather than many small ones.
-	grid := int64(pageSize)
-	for grid < maxDownload && 4*grid <= window {
-		grid *= 2
+func (s *scans) want(r run) int64 { return min(max(readAheadFactor*r.bytes, minReadAhead), s.budget) }
+
+// advance notes where a run's next read would start. With nothing more in the bucket it claims no window.
+func (s *scans) advance(from scanKey, offset int64, r run, more bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r.isScan() && more {
+		r.claim = s.want(r)
 	}
-	extents := p.extentsFrom(after.blocks[len(after.blocks)-1].End)
-	for _, e := range extents[:min(len(extents), maxExtentsAtOnce)] {
-		if window <= 0 || e.Offset >= p.HotStart() {
-			return
-		}
-		o, from := objectOf(p, e), e.Pos
-		if e.Segment == after.id {
-			from = after.end()
-		} else {
-			r.cache.prefetch(o, e.TablePos, e.TablePos+e.TableSize)
-		}
-		r.cache.prefetch(o, from, min(e.Pos+e.Size, (from+window+grid-1)/grid*grid))
-		window -= max(e.Pos+e.Size-from, pageSize)
+	to := scanKey{from.partition, offset}
+	for _, key := range [...]scanKey{from, to} {
+		s.young.remove(key)
+		s.older.remove(key)
 	}
+	s.young.at[to], s.young.claimed = r, s.young.claimed+r.claim
+}
+
+// readAhead starts the downloads for a read of size bytes that begins with a piece, and for the window after it.
+// It waits for no page, and reports whether it has covered the window.
+func (v visit) readAhead(ctx context.Context, first piece, size int64, w window) (covered bool) {
+	left, covered := size+w.reach, true
+	load := func(page shadowindex.Page) (shadowindex.Entries, error) {
+		o := v.p.pageOf(page)
+		if left <= 0 || page.Offset >= v.p.HotStart() {
+			return shadowindex.Entries{}, errEnough
+		}
+		if v.atHand(o) {
+			return v.page(ctx, page)
+		}
+		// Passing over it lets the pages after it load at the same time.
+		v.cache.prefetch(o, o.from, o.to, v.how)
+		left, covered = left-max(page.Bytes, shadowindex.LeafSize*chunkSize), false
+		return shadowindex.Entries{}, nil
+	}
+	for e, err := range v.p.Seek(load, first.blocks[0].Offset, shadowindex.AnyTime) {
+		if err != nil || left <= 0 || e.Offset >= v.p.HotStart() {
+			break // the read that gets to a bad page reports it
+		}
+		o, from := v.p.segmentOf(e), e.Pos
+		if e.Offset == first.extent.Offset {
+			from = first.pos()
+		} else if table := v.p.tableOf(e); !v.atHand(table) && !v.cache.prefetch(table, table.from, table.to, v.how) {
+			return false
+		}
+		end := e.Pos + e.Size
+		if !v.cache.prefetch(o, from, min(end, o.floor(from+left+w.stride-1, w.stride)), v.how) {
+			return false
+		}
+		left -= max(end-from, chunkSize)
+	}
+	return covered
 }

@@ -5,57 +5,85 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
-	"shadowlog/internal/batch"
 	"shadowlog/internal/buffer"
 	"shadowlog/internal/hot"
 	"shadowlog/internal/vfs"
-	"shadowlog/shadowindex"
+	"shadowlog/remote"
 )
 
 // Options configure a Reader.
 type Options struct {
 	FS vfs.FS
-	// CachePath is the disk cache's file, and CacheSize its limit. With a size of 0 there is none.
+	// CachePath is the disk cache's folder, and CacheSize its limit. With a size of 0 there is none.
 	CachePath string
 	CacheSize int64
 	// Reserve is the free disk space that the cache must leave.
 	Reserve int64
-	// Memory bounds each of four things: hot records held by callers, cold ones, downloads, and cached pages.
+	// MaxAge is the longest that records stay in a cache, on disk or in memory. With 0 there is no limit.
+	MaxAge time.Duration
+	// Memory bounds the hot records that callers hold. The other budgets follow from it: see MemoryShares.
 	Memory int64
 	Logger *slog.Logger
 }
 
+// MemoryShares is how many times Options.Memory a Reader holds with every budget full.
+const MemoryShares = 7
+
+// budgets divides the memory. Each use has its own, so that a slow bucket cannot hold up hot reads, a scan cannot
+// flush what random reads use, and records cannot flush the index.
+type budgets struct {
+	hot, cold int64 // records that callers hold
+	demanded  int64 // downloads that a read waits for
+	ahead     int64 // chunks that were asked for early, and are not read yet
+	spent     int64 // chunks that scans have read, which also get what ahead does not use
+	kept      int64 // chunks that other reads have used
+	index     int64 // decoded pages and block tables
+}
+
+func divide(memory int64) budgets {
+	return budgets{hot: memory, cold: memory, demanded: memory, ahead: 3 * memory, spent: memory / 4, kept: memory / 2, index: memory / 4}
+}
+
+// A read takes at most this many fresh views. Each needs another object to have been deleted under it.
+const maxFreshViews = 4
+
 // Reader serves every read of a node.
 type Reader struct {
-	opts  Options
-	cache *cache
-	scans scans
-	// Cold reads have their own budget, so that a slow bucket cannot hold up hot ones.
+	opts                  Options
+	cache                 *cache
+	index                 *indexCache
+	scans                 scans
 	hotMemory, coldMemory *semaphore.Weighted
 
 	// HotBytes and ColdBytes count the records read from the log, and from the cache or the bucket.
 	HotBytes, ColdBytes atomic.Int64
 }
 
-// NewReader returns a reader with an empty cache.
+// NewReader returns a reader with what its disk cache held before.
 func NewReader(opts Options) (*Reader, error) {
-	c, err := newCache(opts)
+	disk, err := openDiskCache(opts)
 	if err != nil {
 		return nil, err
 	}
-	return &Reader{opts: opts, cache: c, hotMemory: semaphore.NewWeighted(opts.Memory), coldMemory: semaphore.NewWeighted(opts.Memory)}, nil
+	b := divide(opts.Memory)
+	return &Reader{
+		opts: opts, cache: newCache(b, disk, opts.MaxAge), index: newIndexCache(b.index),
+		// Scans leave a little for the reads that span many extents.
+		scans:     scans{budget: b.ahead - b.ahead/16},
+		hotMemory: semaphore.NewWeighted(b.hot), coldMemory: semaphore.NewWeighted(b.cold),
+	}, nil
 }
 
 // Close stops the downloads. No read may be running.
 func (r *Reader) Close() error { return r.cache.close() }
 
 // CacheBytes is the size of the disk cache.
-func (r *Reader) CacheBytes() int64 { return r.cache.disk.size() }
+func (r *Reader) CacheBytes() int64 { return r.cache.disk.bytes.Load() }
 
 // Records are whole batches, end to end. The zero value holds none.
 type Records struct {
@@ -90,8 +118,52 @@ func (r *Reader) allocate(ctx context.Context, budget *semaphore.Weighted, size 
 }
 
 // Read returns batches from one tier. It may return fewer than fit, but at least one if the request says so and
-// there is one. If ctx ends during a download, the download goes on and a later read uses it.
-func (r *Reader) Read(ctx context.Context, p *Partition, req Request) (Records, error) {
+// there is one. If ctx ends during a download, the download goes on and a later read uses it. hot.ErrGone means
+// that the view is out of date, and that the caller should take another.
+func (r *Reader) Read(ctx context.Context, p *Partition, req Request) (records Records, err error) {
+	err = withFreshViews(ctx, p, func(view *Partition) (err error) {
+		if view != p {
+			view = view.upTo(p.End) // the caller reports p.End with these records
+		}
+		records, err = r.read(ctx, view, req)
+		return err
+	})
+	return records, err
+}
+
+// withFreshViews runs try again while it fails on something that upkeep may have removed since the view was taken.
+func withFreshViews(ctx context.Context, p *Partition, try func(*Partition) error) error {
+	again, missing := p.Again, ""
+	for views := 0; ; views++ {
+		err := try(p)
+		object, named := errors.AsType[*ObjectError](err)
+		switch {
+		case again == nil:
+			return err
+		case named && errors.Is(err, remote.ErrNotFound) && object.Key != missing:
+			missing = object.Key
+		case !errors.Is(err, hot.ErrGone) || views > 0:
+			return err
+		}
+		fresh, ok := again(ctx)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if !ok || views == maxFreshViews {
+			return fmt.Errorf("partition %s has changed under a read: %w", p.ID, hot.ErrGone)
+		}
+		p = &fresh
+	}
+}
+
+func (p *Partition) gone(offset int64) error {
+	return fmt.Errorf("offset %d of partition %s: %w", offset, p.ID, hot.ErrGone)
+}
+
+func (r *Reader) read(ctx context.Context, p *Partition, req Request) (Records, error) {
+	if req.Offset < p.Start {
+		return Records{}, p.gone(req.Offset)
+	}
 	if req.Offset >= p.HotStart() {
 		records, err := r.readHot(ctx, p, req)
 		if err == nil || req.Offset >= p.ArchivedEnd() || ctx.Err() != nil {
@@ -119,50 +191,4 @@ func (r *Reader) readHot(ctx context.Context, p *Partition, req Request) (Record
 	}
 	r.HotBytes.Add(int64(size))
 	return records, nil
-}
-
-// FindTime returns the first record whose timestamp is at least target, or -1 and -1.
-func (r *Reader) FindTime(ctx context.Context, p *Partition, target int64) (offset, time int64, err error) {
-	req, found, err := r.locateTime(ctx, p, target)
-	if !found || err != nil {
-		return -1, -1, err
-	}
-	records, err := r.Read(ctx, p, req)
-	defer records.Release()
-	for rest := records.Data; len(rest) > 0 && err == nil; {
-		var b batch.Batch
-		if b, rest, err = batch.Split(rest); err == nil {
-			if offset, time, found, err = b.FindTime(target); found {
-				return offset, time, nil
-			}
-		}
-	}
-	if err == nil {
-		err = fmt.Errorf("the index of partition %s puts time %d at offset %d, and it is not there", p.ID, target, req.Offset)
-	}
-	return -1, -1, err
-}
-
-// locateTime scans rather than bisects, because producers' timestamps can be in any order.
-func (r *Reader) locateTime(ctx context.Context, p *Partition, target int64) (_ Request, found bool, _ error) {
-	for _, e := range p.Extents {
-		if e.Offset >= p.HotStart() {
-			break
-		}
-		if e.MaxTime < target {
-			continue
-		}
-		blocks, err := r.blocks(ctx, p, e)
-		if err != nil {
-			return Request{}, false, err
-		}
-		b := blocks[max(0, slices.IndexFunc(blocks, func(b shadowindex.Block) bool { return b.MaxTime >= target }))]
-		return Request{Offset: b.Offset, MaxBytes: int(b.Size), AtLeastOne: true}, true, nil
-	}
-	for _, b := range p.Hot {
-		if b.MaxTime >= target {
-			return Request{Offset: b.Offset, AtLeastOne: true}, true, nil
-		}
-	}
-	return Request{}, false, nil
 }

@@ -49,7 +49,11 @@ func (c chain[S]) loadWhole(ctx context.Context, from Source) (S, error) {
 	// The old cluster may be alive, and have written these just now.
 	last := later[len(later)-1]
 	fenced, err := from.advance(ctx, state.Head(), last, state.Apply)
-	if err == nil && !fenced && state.Head().Number < last {
+	if err != nil || fenced || state.Head().Number >= last {
+		return state, err
+	}
+	// It may also have collected the missing one, and then a checkpoint leads past it.
+	if state, err = c.load(ctx, from, ToEnd); err == nil && state.Head().Number < last {
 		err = from.missing(state.Head())
 	}
 	return state, err
