@@ -31,6 +31,8 @@ func TestValuesAreStoredInNormalForm(t *testing.T) {
 		{"segment.ms", " +05 ", "5"},
 		{"preallocate", "TRUE", "true"},
 		{"cleanup.policy", "delete, delete", "delete"},
+		{"cleanup.policy", "compact , delete", "compact,delete"},
+		{"cleanup.policy", " ", ""},
 		{"compression.gzip.level", "09", "9"},
 		{replicas, "0:1 , 1:2", "0:1,1:2"},
 		{replicas, "*", "*"},
@@ -52,8 +54,9 @@ func TestBadValueIsRefusedWithWhatWouldDo(t *testing.T) {
 		{"min.cleanable.dirty.ratio", "NaN", "from 0 to 1"},
 		{"preallocate", "yes", "true or false"},
 		{"message.timestamp.type", "createtime", "CreateTime or LogAppendTime"},
-		{"cleanup.policy", "compact", "the only value is delete"},
-		{"retention.ms", "1000", "the only value is -1"},
+		{"cleanup.policy", "compact,shred", "delete, compact, both, or empty"},
+		{"retention.ms", "-2", "from -1 to"},
+		{"compression.type", "gzip", "the only value is producer"},
 		{replicas, "x", "partition:node"},
 		{replicas, "0:" + strings.Repeat("1", 32_000), "at most 32000 bytes"},
 	} {
@@ -65,11 +68,19 @@ func TestBadValueIsRefusedWithWhatWouldDo(t *testing.T) {
 
 func TestLimitsComeFromSettingsOrDefaults(t *testing.T) {
 	for want, configs := range map[topicconfig.Limits]map[string]string{
-		{MaxBatchBytes: 1048588, MaxBefore: math.MaxInt64, MaxAfter: 3_600_000}: nil,
-		{MaxBatchBytes: 1, LogAppendTime: true, MaxBefore: 2, MaxAfter: 3}: {
-			"max.message.bytes": "1", "message.timestamp.type": "LogAppendTime",
-			"message.timestamp.before.max.ms": "2", "message.timestamp.after.max.ms": "3",
-		},
+		{
+			MaxBatchBytes: 1048588, MaxBefore: math.MaxInt64, MaxAfter: 3_600_000, Delete: true,
+			RetentionMs: -1, RetentionBytes: -1, LocalRetentionMs: -2, LocalRetentionBytes: -2, DeleteRetentionMs: 86_400_000,
+			MaxCompactionLagMs: math.MaxInt64, SegmentMs: 604_800_000, SegmentBytes: 1 << 30, MinDirtyRatio: 0.5,
+		}: nil,
+		{
+			MaxBatchBytes: 1, LogAppendTime: true, MaxBefore: 2, MaxAfter: 3, Compact: true,
+			RetentionMs: 7, RetentionBytes: 6, LocalRetentionMs: 5, LocalRetentionBytes: 4, DeleteRetentionMs: 8,
+			MinCompactionLagMs: 9, MaxCompactionLagMs: 10, SegmentMs: 11, SegmentBytes: 2_000_000, MinDirtyRatio: 0.25,
+		}: settings(`max.message.bytes=1 message.timestamp.type=LogAppendTime message.timestamp.before.max.ms=2
+			message.timestamp.after.max.ms=3 cleanup.policy=compact retention.ms=7 retention.bytes=6 local.retention.ms=5
+			local.retention.bytes=4 delete.retention.ms=8 min.compaction.lag.ms=9 max.compaction.lag.ms=10 segment.ms=11
+			segment.bytes=2000000 min.cleanable.dirty.ratio=0.25 flush.ms=12`),
 	} {
 		if got := topicconfig.Parse(configs); got != want {
 			t.Errorf("%v gave %+v, want %+v", configs, got, want)

@@ -58,9 +58,9 @@ type cursor struct {
 	err    error
 
 	// These are set only for a compressed batch.
-	decompressor    *decompressor
-	source          io.Reader
-	window, keyCopy *buffer.Buffer
+	decompressor *decompressor
+	source       io.Reader
+	window, held *buffer.Buffer
 }
 
 // open puts the cursor before b's first record. It must be closed, even after an error.
@@ -80,7 +80,7 @@ func (c *cursor) close() {
 	if c.decompressor != nil {
 		c.decompressor.release()
 		c.window.Release()
-		c.keyCopy.Release()
+		c.held.Release()
 	}
 }
 
@@ -150,23 +150,29 @@ func (c *cursor) key() []byte {
 	case n == 0 || c.keys == skipKeys:
 		c.skip(n)
 		return []byte{}
-	case c.window == nil:
+	}
+	return c.hold(n)
+}
+
+// hold returns the next n bytes, which stay valid until the next hold.
+func (c *cursor) hold(n int64) []byte {
+	if c.window == nil {
 		return c.take(n)
 	}
-	// The window moves on before the record ends. The copy grows only as bytes arrive, since the length may lie.
-	if c.keyCopy == nil {
-		c.keyCopy = buffer.Get(0)
+	// The copy grows only as bytes arrive, since the length may lie.
+	if c.held == nil {
+		c.held = buffer.Get(0)
 	}
 	filled := 0
 	for int64(filled) < n && c.err == nil {
 		part := c.take(min(n-int64(filled), windowSize))
-		if need := filled + len(part); need > cap(c.keyCopy.B) {
-			c.keyCopy = c.keyCopy.Grow(int(min(n, 2*int64(need))))
+		if need := filled + len(part); need > cap(c.held.B) {
+			c.held = c.held.Grow(int(min(n, 2*int64(need))))
 		}
-		c.keyCopy.B = append(c.keyCopy.B[:filled], part...)
+		c.held.B = append(c.held.B[:filled], part...)
 		filled += len(part)
 	}
-	return c.keyCopy.B[:filled:filled]
+	return c.held.B[:filled:filled]
 }
 
 // take returns the next n bytes, which must fit the window if there is one. They are valid until the next read.
