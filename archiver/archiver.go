@@ -4,13 +4,19 @@
 // them, commit the manifest's exact bytes and write them with create-if-absent, then record that. So a manifest
 // never names a missing segment, and whoever leads next writes the same bytes to the same key.
 //
-// RunShard and RunCatalog are called by a group's leader, and own their goroutines until they return.
+// Upkeep goes the same way. Each step names its new objects, uploads them, and then commits edits of the index that
+// travel with the next seal. An object is deleted only when a published manifest has listed it as garbage and the
+// grace time has passed.
+//
+// RunShard, RunUpkeep and RunCatalog are called by a group's leader, and own their goroutines until they return.
 package archiver
 
 import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -41,18 +47,53 @@ type Options struct {
 	Memory int64
 	// CheckpointEvery is the number of manifests between checkpoints.
 	CheckpointEvery uint64
-	Logger          *slog.Logger
+	Upkeep          UpkeepOptions
+	// Loads is how many groups of extents upkeep may have in memory at once, over all shards.
+	Loads  int64
+	Logger *slog.Logger
+}
+
+// UpkeepOptions pace the background work.
+type UpkeepOptions struct {
+	// SettleSize is the size from which a partition's extent has a segment of its own, and is merged no more.
+	SettleSize int64
+	// Every is how often work is looked for, and SurveyEvery how often in each partition.
+	Every, SurveyEvery time.Duration
+	// Loose segments are left alone for MergeAfter, and dead bytes within a segment for PurgeAfter.
+	MergeAfter, PurgeAfter time.Duration
+	// Grace is how long an object outlives the last manifest that names it.
+	Grace time.Duration
+	// MaxKeys bounds the keys of one pass of compaction.
+	MaxKeys int
+	// The scrub reads ScrubRate bytes a second, or nothing if that is 0, and rests for ScrubPause after each pass.
+	ScrubRate  int64
+	ScrubPause time.Duration
+}
+
+// DefaultUpkeep is the pace for real buckets. MaxKeys fills 48 MiB.
+func DefaultUpkeep() UpkeepOptions {
+	return UpkeepOptions{
+		SettleSize: 16 << 20, Every: time.Second, SurveyEvery: 15 * time.Second, MergeAfter: time.Minute, PurgeAfter: 6 * time.Hour,
+		Grace: time.Hour, MaxKeys: 3 << 19, ScrubRate: 1 << 20, ScrubPause: 24 * time.Hour,
+	}
 }
 
 // Archiver writes one node's chains.
 type Archiver struct {
-	opts   Options
-	memory *semaphore.Weighted
+	opts Options
+	// Budgets: segments being uploaded, loads of upkeep, and the one map of keys.
+	memory, loading, cleaners *semaphore.Weighted
+
+	scrubbing sync.Mutex
+	nextScrub time.Time
+
+	// Rewritten and Scrubbed count bytes. Repaired counts extents, and Damaged those that cannot be read now.
+	Rewritten, Scrubbed, Repaired, Damaged atomic.Int64
 }
 
 // New returns an archiver.
 func New(opts Options) *Archiver {
-	return &Archiver{opts: opts, memory: semaphore.NewWeighted(opts.Memory)}
+	return &Archiver{opts: opts, memory: semaphore.NewWeighted(opts.Memory), loading: semaphore.NewWeighted(opts.Loads), cleaners: semaphore.NewWeighted(1)}
 }
 
 // retry calls write until it succeeds, ctx ends, or the bucket turns out to be someone else's.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"shadowlog/internal/wake"
 	"shadowlog/remote"
 	"shadowlog/shadowindex"
@@ -24,6 +26,8 @@ type Chain interface {
 	Commit(ctx context.Context, manifest []byte) error
 	// Record commits that the manifest with this number is in the bucket.
 	Record(ctx context.Context, number uint64) error
+	// PublishedBy returns a manifest that was in the bucket by a time, in Unix milliseconds, or 0.
+	PublishedBy(time int64) uint64
 	// Confirm fails unless this node still leads, and has applied all that is committed.
 	Confirm(ctx context.Context) error
 	// Checkpoint encodes the state at the head that it returns.
@@ -39,6 +43,13 @@ type Catalog interface {
 
 // RunCatalog publishes each change to the catalog at once, until ctx ends or a step fails.
 func (a *Archiver) RunCatalog(ctx context.Context, c Catalog) error {
+	work, ctx := errgroup.WithContext(ctx)
+	work.Go(func() error { return a.publishCatalog(ctx, c) })
+	work.Go(func() error { return a.collectChain(ctx, c) })
+	return work.Wait()
+}
+
+func (a *Archiver) publishCatalog(ctx context.Context, c Catalog) error {
 	p := publisher{Archiver: a, chain: c}
 	err := p.resume(ctx)
 	for err == nil {
@@ -63,6 +74,9 @@ type publisher struct {
 
 // resume finishes what the last leader left half done.
 func (p *publisher) resume(ctx context.Context) error {
+	if err := p.retry(ctx, "checkpoints", func() error { return p.checkNotBehind(ctx, p.chain) }); err != nil {
+		return err
+	}
 	if manifest := p.chain.Unrecorded(); manifest != nil {
 		return p.write(ctx, manifest)
 	}
@@ -124,6 +138,28 @@ func (a *Archiver) CheckOwner(ctx context.Context, c Chain) error {
 		return err
 	}
 	return foreign(head, key, found)
+}
+
+// checkNotBehind finds a state so old that its next manifests have been collected. Writing them again would fork
+// the chain, and create-if-absent would not show it.
+func (a *Archiver) checkNotBehind(ctx context.Context, c Chain) error {
+	head := c.Head()
+	later, err := a.listNumbers(ctx, shadowindex.CheckpointPrefix(a.opts.Incarnation, head.Chain), shadowindex.CheckpointKey(a.opts.Incarnation, head.Chain, head.Number))
+	if err == nil && len(later) > 0 {
+		err = c.Confirm(ctx)
+	}
+	if err != nil || len(later) == 0 || c.Head().Number >= later[len(later)-1] {
+		return err
+	}
+	return fmt.Errorf("%w: %s was not written from this data directory", ErrDiverged, shadowindex.CheckpointKey(a.opts.Incarnation, head.Chain, later[len(later)-1]))
+}
+
+// CheckHistory is CheckOwner for a state that may be much older than the bucket. It costs a listing more.
+func (a *Archiver) CheckHistory(ctx context.Context, c Chain) error {
+	if err := a.CheckOwner(ctx, c); err != nil {
+		return err
+	}
+	return a.checkNotBehind(ctx, c)
 }
 
 // createOrRead returns what the key holds afterwards. "Exists" alone proves nothing, because SDKs say so when

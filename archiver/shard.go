@@ -15,8 +15,6 @@ import (
 )
 
 const (
-	// A partition with this much in one seal gets a segment of its own.
-	ownSegmentSize = 16 << 20
 	// One connection is slower than a disk, so several seals upload at once. They are published in order.
 	maxSealsInFlight = 4
 )
@@ -85,7 +83,7 @@ func (a *Archiver) startUploads(ctx context.Context, s Shard, group *errgroup.Gr
 			return err
 		}
 		after = seal.Number
-		u := planUpload(seal, shadowindex.SegmentID{Incarnation: a.opts.Incarnation, Shard: s.Head().Chain, Attempt: rand.Uint64()})
+		u := planUpload(seal, a.opts.Upkeep.SettleSize, shadowindex.SegmentID{Incarnation: a.opts.Incarnation, Shard: s.Head().Chain, Attempt: rand.Uint64()})
 		select {
 		case uploads <- u:
 		case <-ctx.Done():
@@ -122,15 +120,18 @@ type segmentPlan struct {
 	from, to int
 }
 
-func planUpload(seal Seal, id shadowindex.SegmentID) *upload {
+func planUpload(seal Seal, settleSize int64, id shadowindex.SegmentID) *upload {
 	u := &upload{Seal: seal, done: make(chan struct{})}
 	u.Delta.Changes = slices.Clone(u.Delta.Changes)
 	var shared segmentPlan
 	for i, batches := range seal.Batches {
-		switch run := (shadowindex.Run{Partition: u.Delta.Changes[i].ID, Size: hot.Size(batches)}); {
-		case run.Size >= ownSegmentSize:
-			u.segments = append(u.segments, segmentPlan{runs: []shadowindex.Run{run}, changes: []int{i}})
-		case run.Size > 0:
+		if len(batches) == 0 {
+			continue
+		}
+		switch run := (shadowindex.Run{Partition: u.Delta.Changes[i].ID, Size: hot.Size(batches), Offset: batches[0].Offset}); {
+		case int64(run.Size) >= settleSize:
+			u.segments = append(u.segments, segmentPlan{id: shadowindex.SegmentID{Level: shadowindex.Settled}, runs: []shadowindex.Run{run}, changes: []int{i}})
+		default:
 			shared.runs, shared.changes = append(shared.runs, run), append(shared.changes, i)
 		}
 	}
@@ -139,7 +140,7 @@ func planUpload(seal Seal, id shadowindex.SegmentID) *upload {
 	}
 	for i := range u.segments {
 		plan := &u.segments[i]
-		id.Part = uint32(i)
+		id.Part, id.Level = uint32(i), plan.id.Level
 		plan.id, plan.from, plan.to = id, u.room, u.room+buffer.RoundUp(shadowindex.SegmentRoom(plan.runs))
 		u.room = plan.to
 	}

@@ -46,7 +46,7 @@ func (s *fakeShard) Commit(_ context.Context, manifest []byte) error {
 
 func (s *fakeShard) Record(_ context.Context, number uint64) error {
 	defer s.hold()()
-	return s.ledger.Record(number)
+	return s.ledger.Record(number, time.Now().UnixMilli())
 }
 
 func (s *fakeShard) Checkpoint() (shadowindex.Head, []byte) {
@@ -98,7 +98,7 @@ func run(t *testing.T, s *fakeShard, memory int64, hook func(context.Context, re
 	store.Intercept(hook)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 	defer cancel()
-	a := New(Options{Store: store, Incarnation: 1, Memory: memory, CheckpointEvery: 64, Logger: slog.New(slog.DiscardHandler)})
+	a := New(Options{Store: store, Incarnation: 1, Memory: memory, CheckpointEvery: 64, Upkeep: DefaultUpkeep(), Logger: slog.New(slog.DiscardHandler)})
 	err := a.RunShard(ctx, s, func(context.Context, uint64) error { return nil })
 	if ctx.Err() != nil {
 		err = nil
@@ -113,7 +113,7 @@ func isUpload(call remotetest.Call) bool {
 func TestOnlyALargePartitionGetsItsOwnSegmentAndNamesAreCommittedFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newFakeShard()
-		s.seal(100, ownSegmentSize, 1<<20, 100)
+		s.seal(100, 16<<20, 1<<20, 100)
 		store, err := run(t, s, 1<<20, func(_ context.Context, call remotetest.Call) error {
 			defer s.hold()()
 			if isUpload(call) && !slices.ContainsFunc(s.intents, func(id shadowindex.SegmentID) bool { return id.Key() == call.Key }) {
@@ -169,7 +169,9 @@ func TestDamagedBatchNeverReachesTheBucket(t *testing.T) {
 		s.seal(100)
 		s.entries[0][100] ^= 1
 		_, err := run(t, s, 1<<20, func(_ context.Context, call remotetest.Call) error {
-			t.Errorf("wrote %s", call.Key)
+			if call.Op == "create" {
+				t.Errorf("wrote %s", call.Key)
+			}
 			return nil
 		})
 		if !errors.Is(err, ErrUnreadable) || !strings.Contains(err.Error(), "offsets 0 to 0") {
@@ -179,3 +181,8 @@ func TestDamagedBatchNeverReachesTheBucket(t *testing.T) {
 }
 
 func (*fakeShard) Confirm(context.Context) error { return nil }
+
+func (s *fakeShard) PublishedBy(time int64) uint64 {
+	defer s.hold()()
+	return s.ledger.PublishedBy(time)
+}

@@ -92,3 +92,16 @@ func (h Head) Next(manifest []byte) (Head, error) {
 	next, _, err := h.follow(manifest, func(r *codec.Reader) { r.Raw(uint64(r.Len())) })
 	return next, err
 }
+
+// CheckCheckpoint makes sure that raw is a whole checkpoint of a chain, up to this manifest.
+func CheckCheckpoint(raw []byte, chain ChainID, number uint64) error {
+	format := shardFormat
+	if chain == CatalogChain {
+		format = catalogFormat
+	}
+	return format.Decode(raw, func(r *codec.Reader) {
+		head := decodeHead(r)
+		r.Raw(uint64(r.Len()))
+		r.Require(head.Chain == chain && head.Number == number)
+	})
+}

@@ -9,6 +9,7 @@ package shadowindex
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -85,6 +86,17 @@ func KeyNumber(prefix, key string) (uint64, bool) {
 	digits, found := strings.CutPrefix(key, prefix)
 	n, err := strconv.ParseUint(digits, 10, 64)
 	return n, found && err == nil && digits == numbered(n)
+}
+
+// KeyNumbers returns, in order, the numbers of those keys that are ours.
+func KeyNumbers(prefix string, keys []string) (numbers []uint64) {
+	for _, key := range keys {
+		if n, ok := KeyNumber(prefix, key); ok {
+			numbers = append(numbers, n)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers
 }
 
 // Level says what kind of object an ID names. Below Settled it is a loose segment, and counts its merges.

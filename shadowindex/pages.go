@@ -194,8 +194,8 @@ type Splicer struct {
 	Doomed  []Page
 }
 
-// Splice returns a tree in which settled extents replace those that lie within [from, to). No extent may straddle
-// either bound. It writes only the pages on the way to them, and returns nil for an empty tree.
+// Splice returns a tree in which settled extents replace those that lie within [from, to).
+// It writes only the pages on the way to them, and returns nil for an empty tree.
 func (s *Splicer) Splice(root *Page, from, to int64, with []Extent) (*Page, error) {
 	var level []Page
 	var err error

@@ -29,7 +29,7 @@ func buildSegment(t testing.TB, sizes ...int) ([]byte, []Extent) {
 		a = append(a, b...)
 	}
 	b := batchtest.Build(batchtest.Values(7, "b"))
-	runs := []Run{{partitionA, len(a)}, {partitionB, len(b)}}
+	runs := []Run{{partitionA, len(a), 0}, {partitionB, len(b), 0}}
 	buf := make([]byte, SegmentRoom(runs))
 	copy(buf[SegmentHeaderSize:], slices.Concat(a, b))
 	segment, extents, err := FinishSegment(segmentOne, buf, runs)
@@ -40,7 +40,7 @@ func buildSegment(t testing.TB, sizes ...int) ([]byte, []Extent) {
 }
 
 func firstDelta(extents []Extent) Delta {
-	return Delta{CatalogVersion: 3, Garbage: []SegmentID{{1, 1, 9, 0}}, Changes: []Change{
+	return Delta{CatalogVersion: 3, Garbage: []SegmentID{{1, 1, 9, 0, 0}}, Changes: []Change{
 		{
 			ID: partitionA, End: extents[0].End, Epochs: Epochs{{2, 0}}, Extents: extents[:1],
 			Producers: []Producer{{ID: 4, Epoch: 1, Time: 99, Recent: [5]ProducedBatch{{6, 1, 0}}}},
@@ -50,7 +50,7 @@ func firstDelta(extents []Extent) Delta {
 }
 
 func sampleContents() Contents {
-	topic := &Topic{ID{1}, "events", map[string]string{"max.message.bytes": "9"}, []Placement{{1, 0, -2, 2, 0}, {2, 1, 14, 0, 1}}, 5}
+	topic := &Topic{ID{1}, "events", map[string]string{"max.message.bytes": "9"}, 2, []Placement{{1, 0, -2, 2, 0}, {2, 1, 14, 0, 1}}, 5}
 	return Contents{Version: 3, LastShard: 3, Shards: map[ChainID]ShardSpec{1: {}, 2: {3, true}}, Topics: map[ID]*Topic{topic.ID: topic}}
 }
 
@@ -130,7 +130,7 @@ func TestSharedSegmentIsGarbageOnlyAfterItsLastPartition(t *testing.T) {
 		if err := s.Apply(d.Manifest(s.Head(), 1)); err != nil {
 			t.Fatal(err)
 		}
-		if got := slices.Contains(s.Garbage, segmentOne); got != (i == 2) {
+		if got := slices.ContainsFunc(s.Garbage, func(l Litter) bool { return l.ID == segmentOne }); got != (i == 2) {
 			t.Fatalf("after manifest %d, garbage: %v", i+1, got)
 		}
 	}
@@ -220,31 +220,32 @@ func FuzzDecode(f *testing.F) {
 	})
 }
 
-func TestSegmentThatAnotherShardMayUseIsNeverGarbage(t *testing.T) {
+func TestHandOverFreesEachSegmentOnceAndOnlyWhenNoShardUsesIt(t *testing.T) {
 	_, extents := buildSegment(t, 10)
-	own := Extent{Block: Block{Offset: 1, End: 2, Size: 100}, Segment: SegmentID{Attempt: 5}, SegmentSize: 100, Alone: true}
+	own := Extent{Block: Block{Offset: 1, End: 2, Size: 100}, Segment: SegmentID{Shard: 1, Attempt: 5}, SegmentSize: 100, Alone: true}
+	copied := extents[0]
+	copied.Segment, copied.Alone = SegmentID{Shard: 2, Attempt: 6}, true
 	old, taker := NewShard(1), NewShard(2)
 	for i, step := range []struct {
-		shard *Shard
-		delta Delta
+		shard   *Shard
+		delta   Delta
+		garbage []SegmentID
 	}{
-		{old, Delta{Changes: firstDelta(extents).Changes}},
-		{old, Delta{Changes: []Change{{ID: partitionA, End: 2, Extents: []Extent{own}}}}},
-		{taker, Delta{Changes: []Change{{ID: partitionA, Generation: 1, End: 2, Extents: []Extent{extents[0], own}}}, Split: []SegmentID{segmentOne}}},
-		{old, Delta{Moved: []PartitionID{partitionA}}},
-		{old, Delta{Dropped: []PartitionID{partitionB}}},
-		{taker, Delta{Dropped: []PartitionID{partitionA}}},
+		{old, Delta{Changes: firstDelta(extents).Changes}, nil},
+		{old, Delta{Changes: []Change{{ID: partitionA, End: 2, Extents: []Extent{own}}}}, nil},
+		{taker, Delta{Changes: []Change{{ID: partitionA, Generation: 1, End: 2, Extents: []Extent{extents[0], own}, Whole: &Past{}}}}, nil},
+		{taker, Delta{Upkeep: &Upkeep{Number: 1, Edits: []Edit{{ID: partitionA, Generation: 1, To: 1, Extents: []Extent{copied}}}}}, nil},
+		{old, Delta{Moved: []PartitionID{partitionA}}, nil},
+		{old, Delta{Dropped: []PartitionID{partitionB}}, []SegmentID{segmentOne}},
+		{taker, Delta{Dropped: []PartitionID{partitionA}}, []SegmentID{copied.Segment, own.Segment}},
 	} {
 		loaded, err := DecodeShard(step.shard.Checkpoint())
 		if err == nil {
 			err = loaded.Apply(step.delta.Manifest(loaded.Head(), 1))
 		}
-		if err != nil {
-			t.Fatalf("step %d: %v", i, err)
+		if err != nil || !slices.EqualFunc(loaded.Garbage, step.garbage, func(l Litter, id SegmentID) bool { return l.ID == id }) {
+			t.Fatalf("step %d: %v, %v", i, loaded.Garbage, err)
 		}
 		*step.shard = *loaded
-	}
-	if len(old.Garbage) != 0 || !slices.Equal(taker.Garbage, []SegmentID{own.Segment}) || !old.Split[segmentOne] || !taker.Split[segmentOne] {
-		t.Fatalf("the garbage is %v and %v", old.Garbage, taker.Garbage)
 	}
 }

@@ -1,0 +1,282 @@
+package archiver
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"shadowlog/internal/hot"
+	"shadowlog/internal/wake"
+	"shadowlog/remote"
+	"shadowlog/shadowindex"
+)
+
+// Standing says what upkeep may do to a partition.
+type Standing uint8
+
+const (
+	// Frozen partitions are deleted, or on their way to another shard.
+	Frozen Standing = iota
+	// Arriving ones are only copied out of their old shard's segments.
+	Arriving
+	// Free ones have no such limit.
+	Free
+)
+
+// Kept is what upkeep needs of a shard.
+type Kept interface {
+	Chain
+	hot.Log
+	// Inspect holds the published state still while it runs look, which must not keep the maps or call the shard.
+	Inspect(look func(*shadowindex.Shard))
+	// Policies returns the rules of this moment. What it returns may be called from within Inspect.
+	Policies() func(shadowindex.PartitionID) (Standing, *Compacting)
+	// HotBatches returns the batches with just these offsets, or nil if the hot tier lacks any.
+	HotBatches(id shadowindex.PartitionID, offset, end int64) []hot.Batch
+	// Reserve commits that these objects may come to exist. They are garbage unless the next upkeep claims them.
+	Reserve(ctx context.Context, objects []shadowindex.SegmentID) error
+	// Unclaimed reports whether there are reserved objects.
+	Unclaimed() bool
+	// Submit commits an upkeep, and returns once it is published. Without hurry it waits for the next seal.
+	Submit(ctx context.Context, u *shadowindex.Upkeep, claimed []shadowindex.SegmentID, hurry bool) error
+	// Settle returns once no upkeep is waiting to be published.
+	Settle(ctx context.Context) error
+	// Arrivals rings when a partition has arrived and been published.
+	Arrivals() wake.Bell
+}
+
+// keeper does one shard's upkeep, a step at a time. It forgets everything with the leadership, and loses nothing by it.
+type keeper struct {
+	*Archiver
+	shard Kept
+	// jobs take turns, so that a long one holds up no other.
+	jobs []job
+	// merging has the levels that a job is merging, and trimmed each partition's start as of its last trim.
+	merging map[shadowindex.Level]bool
+	trimmed map[shadowindex.PartitionID]int64
+	// leftOver has the segments that a merge has been through. arriving and compacting are set during those jobs.
+	leftOver             map[shadowindex.SegmentID]bool
+	arriving, compacting bool
+	// surveyed is when every partition was last looked at, and collected when garbage was.
+	surveyed, collected time.Time
+	// chores counts the jobs from the last survey that have not finished.
+	chores  int
+	suspect chan located
+
+	mu sync.Mutex
+	// damaged holds what could not be read. Upkeep works around it, and the scrub clears it if it is put back.
+	damaged map[spot]bool
+}
+
+// job adds its next step to a draft, and reports whether it has more.
+type job func(context.Context, *draft) (more bool, _ error)
+
+// located is an extent and its partition.
+type located struct {
+	id shadowindex.PartitionID
+	shadowindex.Extent
+}
+
+// spot is an extent, or a page.
+type spot struct {
+	object shadowindex.SegmentID
+	pos    int64
+}
+
+// RunUpkeep merges, compacts, pages, purges, collects and scrubs a shard's objects until ctx ends. Only a failure
+// that IsFatal ends it sooner.
+func (a *Archiver) RunUpkeep(ctx context.Context, s Kept) error {
+	k := &keeper{
+		Archiver: a, shard: s, merging: map[shadowindex.Level]bool{}, trimmed: map[shadowindex.PartitionID]int64{},
+		leftOver: map[shadowindex.SegmentID]bool{}, suspect: make(chan located, 1), damaged: map[spot]bool{},
+	}
+	defer k.stopCompacting()
+	defer func() { a.Damaged.Add(-int64(len(k.damaged))) }()
+	work, ctx := errgroup.WithContext(ctx)
+	work.Go(func() error { return k.run(ctx) })
+	work.Go(func() error { return k.scrub(ctx) })
+	work.Go(func() error { return a.collectChain(ctx, s) })
+	return work.Wait()
+}
+
+func (k *keeper) run(ctx context.Context) error {
+	for failing := false; ctx.Err() == nil; {
+		err := k.shard.Settle(ctx)
+		if err == nil {
+			k.plan(time.Now())
+			err = k.step(ctx)
+		}
+		if IsFatal(err) {
+			return err
+		}
+		if err != nil && !failing && ctx.Err() == nil && !errors.Is(err, shadowindex.ErrStale) && !errors.Is(err, errWorkAround) {
+			k.opts.Logger.Warn("a step of upkeep has failed, and will be tried again", "group", k.shard.Head().Chain, "error", err)
+		}
+		if failing = err != nil; failing {
+			// A job that has lost a step cannot go on. What it has published stays, and the rest is planned again.
+			k.jobs, k.chores, k.surveyed, k.arriving = nil, 0, time.Time{}, false
+			k.stopCompacting()
+			clear(k.leftOver)
+			clear(k.merging)
+			clear(k.trimmed)
+		}
+		if len(k.jobs) == 0 {
+			k.rest(ctx)
+		}
+	}
+	return context.Cause(ctx)
+}
+
+func (k *keeper) rest(ctx context.Context) {
+	timer := time.NewTimer(k.opts.Upkeep.Every)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
+	case <-k.shard.Arrivals():
+		k.planArrivals()
+	case suspect := <-k.suspect:
+		k.jobs = append(k.jobs, k.repair(suspect))
+	}
+}
+
+func (k *keeper) plan(now time.Time) {
+	select {
+	case <-k.shard.Arrivals():
+		k.planArrivals()
+	case suspect := <-k.suspect:
+		k.jobs = append(k.jobs, k.repair(suspect))
+	default:
+	}
+	k.planMerges(now)
+	if k.chores == 0 && now.Sub(k.surveyed) >= k.opts.Upkeep.SurveyEvery {
+		k.surveyed = now
+		k.planArrivals()
+		for _, chore := range k.survey(now) {
+			k.chores++
+			k.jobs = append(k.jobs, func(ctx context.Context, d *draft) (bool, error) {
+				more, err := chore(ctx, d)
+				if !more {
+					k.chores--
+				}
+				return more, err
+			})
+		}
+	}
+}
+
+func (k *keeper) step(ctx context.Context) error {
+	d, stale := k.newDraft(), k.shard.Unclaimed()
+	if len(k.jobs) > 0 {
+		next := k.jobs[0]
+		more, err := next(ctx, d)
+		if err != nil {
+			return err
+		}
+		if k.jobs = k.jobs[1:]; more {
+			k.jobs = append(k.jobs, next)
+		}
+	}
+	if err := k.collect(ctx, d); err != nil {
+		return err
+	}
+	if len(d.Edits)+d.Buried+d.Collected == 0 && !stale {
+		return nil
+	}
+	if err := d.uploadPages(ctx); err != nil {
+		return err
+	}
+	d.Garbage, d.Doomed = slices.Concat(d.Garbage, d.pages.Garbage), slices.Concat(d.pages.Doomed, d.Doomed)
+	slices.SortFunc(d.Edits, func(a, b shadowindex.Edit) int { return a.ID.Compare(b.ID) })
+	return k.shard.Submit(ctx, &d.Upkeep, d.claimed, d.hurry || len(k.jobs) > 0)
+}
+
+// draft is an upkeep being made.
+type draft struct {
+	shadowindex.Upkeep
+	*keeper
+	pages shadowindex.Splicer
+	hurry bool
+
+	mu      sync.Mutex
+	claimed []shadowindex.SegmentID
+}
+
+func (k *keeper) newDraft() *draft {
+	d := &draft{keeper: k}
+	k.shard.Inspect(func(s *shadowindex.Shard) { d.Number = s.Upkeeps + 1 })
+	d.pages.Name = k.newNamer().next
+	return d
+}
+
+// namer names the objects of one job. Its loose segments count as one run, since they share an attempt.
+type namer struct {
+	mu   sync.Mutex
+	last shadowindex.SegmentID
+}
+
+func (k *keeper) newNamer() *namer {
+	return &namer{last: shadowindex.SegmentID{Incarnation: k.opts.Incarnation, Shard: k.shard.Head().Chain, Attempt: rand.Uint64()}}
+}
+
+func (n *namer) next() shadowindex.SegmentID {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.last.Part++
+	return n.last
+}
+
+// upload writes objects that the upkeep will refer to.
+func (d *draft) upload(ctx context.Context, objects map[shadowindex.SegmentID][]byte) error {
+	if len(objects) == 0 {
+		return nil
+	}
+	ids := slices.SortedFunc(maps.Keys(objects), shadowindex.SegmentID.Compare)
+	if err := d.shard.Reserve(ctx, ids); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	d.claimed = append(d.claimed, ids...)
+	d.mu.Unlock()
+	var puts errgroup.Group
+	puts.SetLimit(maxParallelRequests)
+	for id, data := range objects {
+		puts.Go(func() error { return d.createUnique(ctx, id.Key(), data) })
+	}
+	return puts.Wait()
+}
+
+func (d *draft) uploadPages(ctx context.Context) error { return d.upload(ctx, d.pages.Written) }
+
+func (d *draft) splice(ctx context.Context, root *shadowindex.Page, from, to int64, with []shadowindex.Extent) (*shadowindex.Page, error) {
+	d.pages.Load = d.loader(ctx)
+	return d.pages.Splice(root, from, to, with)
+}
+
+func (k *keeper) loader(ctx context.Context) shadowindex.Loader {
+	return func(p shadowindex.Page) (e shadowindex.Entries, err error) {
+		raw, err := remote.Get(ctx, k.opts.Store, p.ID.Key())
+		if err == nil {
+			e, err = p.Decode(raw)
+		}
+		return e, err
+	}
+}
+
+// partition returns a copy of a published partition, without its producers, if it has this standing.
+func (k *keeper) partition(id shadowindex.PartitionID, want Standing) (p shadowindex.Partition, ok bool) {
+	standing, _ := k.shard.Policies()(id)
+	k.shard.Inspect(func(s *shadowindex.Shard) {
+		if found := s.Partitions[id]; found != nil && standing == want {
+			p, ok = *found, true
+			p.Producers = nil
+		}
+	})
+	return p, ok
+}
