@@ -184,19 +184,19 @@ func (d *diskCache) add(p *pack) {
 
 // makeRoom drops packs until this many more bytes and packs fit, and reports whether they do.
 func (d *diskCache) makeRoom(bytes int64, packs int) bool {
-	for d.bytes.Load()+bytes > d.opts.CacheSize || len(d.packs)+packs > maxPacks || d.crowds(bytes) {
+	limit := d.opts.CacheSize
+	free, err := d.opts.FS.Free(filepath.Dir(d.opts.CachePath))
+	if err == nil {
+		// Twice the reserve, so that the cache never takes the space that producers need.
+		limit = min(limit, d.bytes.Load()+min(free-2*d.opts.Reserve, limit))
+	}
+	for d.bytes.Load()+bytes > limit || len(d.packs)+packs > maxPacks {
 		if len(d.packs) == 0 {
 			return false
 		}
 		d.drop(d.victim())
 	}
-	return true
-}
-
-// crowds leaves twice the reserve, so that the cache never takes the space that producers need.
-func (d *diskCache) crowds(bytes int64) bool {
-	free, err := d.opts.FS.Free(filepath.Dir(d.opts.CachePath))
-	return err != nil || free-bytes < 2*d.opts.Reserve
+	return err == nil
 }
 
 func (d *diskCache) victim() *pack {

@@ -105,8 +105,20 @@ func (s *scans) advance(from scanKey, offset int64, r run, more bool) {
 
 // readAhead starts the downloads for a read of size bytes that begins with a piece, and for the window after it.
 // It waits for no page, and reports whether it has covered the window.
-func (v visit) readAhead(ctx context.Context, first piece, size int64, w window) (covered bool) {
-	left, covered := size+w.reach, true
+func (v visit) readAhead(ctx context.Context, first piece, size int64, w window) bool {
+	// The pages go first, or small extents would take every connection and then wait for the next page.
+	indexed := v.walk(ctx, first, size+w.reach, func(shadowindex.Extent, int64, int64) bool { return true })
+	return v.walk(ctx, first, size+w.reach, func(e shadowindex.Extent, from, left int64) bool {
+		o, table := v.p.segmentOf(e), v.p.tableOf(e)
+		return (v.atHand(table) || v.cache.prefetch(table, table.from, table.to, v.how)) &&
+			v.cache.prefetch(o, from, min(e.Pos+e.Size, o.floor(from+left+w.stride-1, w.stride)), v.how)
+	}) && indexed
+}
+
+// walk gives each the extents of a window: where the window enters one, and how much of the window is left. It asks
+// for a page that is not at hand and passes over it. It reports whether each has had and accepted them all.
+func (v visit) walk(ctx context.Context, first piece, left int64, each func(e shadowindex.Extent, from, left int64) bool) bool {
+	whole := true
 	load := func(page shadowindex.Page) (shadowindex.Entries, error) {
 		o := v.p.pageOf(page)
 		if left <= 0 || page.Offset >= v.p.HotStart() {
@@ -115,26 +127,22 @@ func (v visit) readAhead(ctx context.Context, first piece, size int64, w window)
 		if v.atHand(o) {
 			return v.page(ctx, page)
 		}
-		// Passing over it lets the pages after it load at the same time.
 		v.cache.prefetch(o, o.from, o.to, v.how)
-		left, covered = left-max(page.Bytes, shadowindex.LeafSize*chunkSize), false
+		left, whole = left-max(page.Bytes, shadowindex.LeafSize*chunkSize), false
 		return shadowindex.Entries{}, nil
 	}
 	for e, err := range v.p.Seek(load, first.blocks[0].Offset, shadowindex.AnyTime) {
 		if err != nil || left <= 0 || e.Offset >= v.p.HotStart() {
 			break // the read that gets to a bad page reports it
 		}
-		o, from := v.p.segmentOf(e), e.Pos
+		from := e.Pos
 		if e.Offset == first.extent.Offset {
 			from = first.pos()
-		} else if table := v.p.tableOf(e); !v.atHand(table) && !v.cache.prefetch(table, table.from, table.to, v.how) {
+		}
+		if !each(e, from, left) {
 			return false
 		}
-		end := e.Pos + e.Size
-		if !v.cache.prefetch(o, from, min(end, o.floor(from+left+w.stride-1, w.stride)), v.how) {
-			return false
-		}
-		left -= max(end-from, chunkSize)
+		left -= max(e.Pos+e.Size-from, chunkSize)
 	}
-	return covered
+	return whole
 }
