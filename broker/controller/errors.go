@@ -22,6 +22,8 @@ var (
 	ErrTooManyPartitions = fmt.Errorf("a cluster holds at most %d partitions", cluster.MaxPartitions)
 	// ErrPartitionCount means that a topic already has as many partitions as it was asked to grow to.
 	ErrPartitionCount = errors.New("a topic's partition count can only rise")
+	// ErrConfig means that a topic cannot have the settings that it was asked to.
+	ErrConfig = errors.New("the settings are refused")
 	// ErrNotMoving means that there is no reassignment to call off.
 	ErrNotMoving = errors.New("the partition is not being reassigned")
 	// ErrNotLost means that a shard may yet elect a leader from its own replicas.
@@ -38,7 +40,7 @@ var (
 var causes = map[string]error{
 	"unavailable": ErrUnavailable, "topic-exists": ErrTopicExists, "topic-collides": ErrTopicCollides, "no-topic": ErrNoTopic,
 	"too-many-partitions": ErrTooManyPartitions, "partition-count": ErrPartitionCount, "not-moving": ErrNotMoving,
-	"not-lost": ErrNotLost, "no-node": ErrNoNode, "refused": ErrRefused, "decommissioned": ErrDecommissioned,
+	"not-lost": ErrNotLost, "no-node": ErrNoNode, "refused": ErrRefused, "decommissioned": ErrDecommissioned, "config": ErrConfig,
 	"disk-full": raftgroup.ErrDiskFull, "factor": placement.ErrFactor, "assignment": placement.ErrAssignment,
 	"too-many-shards": placement.ErrTooManyShards, "not-ready": placement.ErrNotReady, "too-few-nodes": placement.ErrTooFewNodes,
 }

@@ -28,6 +28,7 @@ type request struct {
 	SetState    *stateChange          `json:",omitzero"`
 	Create      []Spec                `json:",omitzero"`
 	Grow        []Growth              `json:",omitzero"`
+	Configure   []Configuration       `json:",omitzero"`
 	Delete      []shadowindex.ID      `json:",omitzero"`
 	Reassign    []Reassignment        `json:",omitzero"`
 	Abandon     []shadowindex.ChainID `json:",omitzero"`
@@ -146,7 +147,7 @@ func (r *Replica) decide(ctx context.Context, req request) (a answer, err error)
 		return a, err
 	}
 	// Like produce, clients' requests leave a nearly full disk to the archiver.
-	if len(req.Create)+len(req.Grow)+len(req.Delete)+int(req.ProducerIDs) > 0 && r.group.Log.Full() {
+	if len(req.Create)+len(req.Grow)+len(req.Configure)+len(req.Delete)+int(req.ProducerIDs) > 0 && r.group.Log.Full() {
 		return a, raftgroup.ErrDiskFull
 	}
 	if req.Register != nil {
@@ -187,7 +188,8 @@ type decision struct {
 	before *state
 }
 
-func (d decision) make(req request) (each []error, _ error) {
+// make returns an error, or nil, for each item of a list, and one for the whole request.
+func (d decision) make(req request) ([]error, error) {
 	switch {
 	case req.Register != nil:
 		return nil, d.register(*req.Register)
@@ -199,6 +201,8 @@ func (d decision) make(req request) (each []error, _ error) {
 		return d.create(req.Create), nil
 	case req.Grow != nil:
 		return d.grow(req.Grow), nil
+	case req.Configure != nil:
+		return each(req.Configure, d.configure), nil
 	case req.Reassign != nil:
 		return d.reassign(req.Reassign), nil
 	case req.Abandon != nil:

@@ -3,11 +3,13 @@ package controller
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/placement"
+	"shadowlog/broker/topicconfig"
 	"shadowlog/shadowindex"
 )
 
@@ -36,6 +38,19 @@ type Growth struct {
 // CreatePartitions returns an error, or nil, for each topic.
 func (c *Controller) CreatePartitions(ctx context.Context, growths []Growth, dryRun bool) []error {
 	return c.askEach(ctx, request{Grow: growths, DryRun: dryRun}, len(growths))
+}
+
+// Configuration changes a topic's settings, as topicconfig.Alter does. It carries edits and not their outcome, so
+// that of two made at once neither undoes the other.
+type Configuration struct {
+	ID      shadowindex.ID
+	Edits   []topicconfig.Edit
+	Replace bool
+}
+
+// Configure returns an error, or nil, for each topic.
+func (c *Controller) Configure(ctx context.Context, changes []Configuration, dryRun bool) []error {
+	return c.askEach(ctx, request{Configure: changes, DryRun: dryRun}, len(changes))
 }
 
 // DeleteTopics returns an error, or nil, for each topic. One that is already gone is no error.
@@ -99,6 +114,22 @@ func (d decision) create(specs []Spec) []error {
 		}
 		return err
 	})
+}
+
+func (d decision) configure(c Configuration) error {
+	t := d.Topics[c.ID]
+	if t == nil {
+		return ErrNoTopic
+	}
+	configs, err := topicconfig.Alter(t.Configs, c.Edits, c.Replace)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrConfig, err)
+	}
+	if !maps.Equal(configs, t.Configs) {
+		t = d.Topic(c.ID)
+		t.Configs, t.Configured = configs, d.Version+1
+	}
+	return nil
 }
 
 func (d decision) grow(growths []Growth) []error {

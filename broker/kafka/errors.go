@@ -36,12 +36,14 @@ var codes = []struct {
 	{batch.ErrTooLarge, kerr.MessageTooLarge},
 	{shard.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
 	{shard.ErrProducerFenced, kerr.InvalidProducerEpoch},
+	{shard.ErrOutOfRange, kerr.OffsetOutOfRange},
 	{raftgroup.ErrNotLeader, kerr.NotLeaderForPartition},
 	{controller.ErrTopicExists, kerr.TopicAlreadyExists},
 	{controller.ErrTopicCollides, kerr.InvalidTopicException},
 	{controller.ErrNoTopic, kerr.UnknownTopicOrPartition},
 	{controller.ErrTooManyPartitions, kerr.PolicyViolation},
 	{controller.ErrPartitionCount, kerr.InvalidPartitions},
+	{controller.ErrConfig, kerr.InvalidConfig},
 	{controller.ErrNotMoving, kerr.NoReassignmentInProgress},
 	{controller.ErrNotLost, kerr.EligibleLeadersNotAvailable},
 	{controller.ErrUnavailable, kerr.RequestTimedOut},
@@ -52,6 +54,8 @@ var codes = []struct {
 	// Stored data that is damaged or missing will not mend itself, so the application must hear of it.
 	{codec.ErrDamaged, kerr.CorruptMessage},
 	{remote.ErrNotFound, kerr.CorruptMessage},
+	// Nor will an object in an archive class. It is not corrupt, so the application must not be led to skip it.
+	{remote.ErrArchived, kerr.PolicyViolation},
 	{context.DeadlineExceeded, kerr.RequestTimedOut},
 	{context.Canceled, kerr.RequestTimedOut},
 }

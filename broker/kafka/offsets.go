@@ -101,11 +101,13 @@ func boundary(p *tiering.Partition, special int64) int64 {
 }
 
 func (s *Server) findTime(ctx context.Context, p *tiering.Partition, target int64, out *kmsg.ListOffsetsResponseTopicPartition) {
-	if target == maxTimestamp {
-		target = max(0, p.MaxTime())
-	}
 	var err error
-	if out.Offset, out.Timestamp, err = s.Reader.FindTime(ctx, p, target); err != nil {
+	if target == maxTimestamp {
+		out.Offset, out.Timestamp, err = s.Reader.FindMaxTime(ctx, p)
+	} else {
+		out.Offset, out.Timestamp, err = s.Reader.FindTime(ctx, p, target)
+	}
+	if err != nil {
 		out.ErrorCode = codeOf(err)
 		s.complain("cannot look up a time", slog.Any("error", err))
 	} else if out.Offset >= 0 {

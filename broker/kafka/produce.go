@@ -224,17 +224,19 @@ func (p *production) check(place directory.Place, unplaced error, b batch.Batch,
 	if b.Codec() == batch.Zstd && p.req.version < zstdSince {
 		return kerr.UnsupportedCompressionType
 	}
-	times, err := b.Admit()
-	switch limits := place.Topic.Limits; {
+	sum, err := b.Admit()
+	switch limits := &place.Topic.Limits; {
 	case err != nil:
 		return err
 	case b.IsTransactional():
 		return refuse(kerr.InvalidTxnState, "transactions are not supported")
+	case limits.Compact && sum.NullKey:
+		return refuse(kerr.InvalidRecord, fmt.Sprintf("topic %q is compacted, so every record needs a key", place.Topic.Name))
 	case limits.LogAppendTime:
-	case times.Max-now > limits.MaxAfter:
-		return refuse(kerr.InvalidTimestamp, fmt.Sprintf("timestamp %d is later than message.timestamp.after.max.ms allows", times.Max))
-	case times.Min < now-limits.MaxBefore:
-		return refuse(kerr.InvalidTimestamp, fmt.Sprintf("timestamp %d is earlier than message.timestamp.before.max.ms allows", times.Min))
+	case sum.Max-now > limits.MaxAfter:
+		return refuse(kerr.InvalidTimestamp, fmt.Sprintf("timestamp %d is later than message.timestamp.after.max.ms allows", sum.Max))
+	case sum.Min < now-limits.MaxBefore:
+		return refuse(kerr.InvalidTimestamp, fmt.Sprintf("timestamp %d is earlier than message.timestamp.before.max.ms allows", sum.Min))
 	}
 	return nil
 }

@@ -102,6 +102,9 @@ func (s *Server) newSpec(t kmsg.CreateTopicsRequestTopic) (spec controller.Spec,
 			return spec, refuse(kerr.InvalidConfig, err.Error())
 		}
 	}
+	if err := topicconfig.CheckTogether(spec.Configs); err != nil {
+		return spec, refuse(kerr.InvalidConfig, err.Error())
+	}
 	spec.Request, err = s.placementOf(t)
 	spec.Dedicated = topicconfig.IsDedicated(spec.Configs)
 	return spec, err

@@ -30,6 +30,12 @@ func withSetting(name string, value *string) kmsg.CreateTopicsRequestTopic {
 	return t
 }
 
+func withRetention(total, local string) kmsg.CreateTopicsRequestTopic {
+	t := withSetting("retention.ms", &total)
+	t.Configs = append(t.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: "local.retention.ms", Value: &local})
+	return t
+}
+
 func assigned(t kmsg.CreateTopicsRequestTopic, node int32, partitions ...int32) kmsg.CreateTopicsRequestTopic {
 	for _, p := range partitions {
 		t.ReplicaAssignment = append(t.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: p, Replicas: []int32{node}})
@@ -75,7 +81,7 @@ func TestBadCreateTopicsGetsKafkasError(t *testing.T) {
 		},
 		kerr.InvalidConfig: {
 			withSetting("nope", new("1")), withSetting("segment.ms", nil), withSetting("segment.ms", new("0")),
-			withSetting("cleanup.policy", new("compact")),
+			withSetting("cleanup.policy", new("shred")), withRetention("5", "6"),
 		},
 	} {
 		for i, bad := range topics {

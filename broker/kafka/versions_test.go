@@ -126,6 +126,24 @@ var versionChecks = map[kmsg.Key]func(*testing.T, versioned, int16){
 		req := configsRequest(kmsg.ConfigResourceTypeTopic, topic, "cleanup.policy")
 		equal(t, "value", *askAt[*kmsg.DescribeConfigsResponse](t, c.Client, version, req).Resources[0].Configs[0].Value, "delete")
 	},
+	kmsg.AlterConfigs: func(t *testing.T, c versioned, version int16) {
+		req := replaceRequest(topic, set("flush.ms", fmt.Sprint(version)))
+		hasCode(t, "replace", askAt[*kmsg.AlterConfigsResponse](t, c.Client, version, req).Resources[0].ErrorCode, nil)
+		equal(t, "settings", overrides(c.Client, topic), fmt.Sprint("flush.ms=", version))
+	},
+	kmsg.IncrementalAlterConfigs: func(t *testing.T, c versioned, version int16) {
+		name := fmt.Sprint("altered", version)
+		c.Create(name, 1, "flush.ms", "1")
+		req := editRequest(name, set("segment.ms", "2"))
+		hasCode(t, "edit", askAt[*kmsg.IncrementalAlterConfigsResponse](t, c.Client, version, req).Resources[0].ErrorCode, nil)
+		equal(t, "settings", overrides(c.Client, name), "flush.ms=1 segment.ms=2")
+	},
+	kmsg.DeleteRecords: func(t *testing.T, c versioned, version int16) {
+		end := c.Produce(topic, 2, "v") + 1
+		parts := askAt[*kmsg.DeleteRecordsResponse](t, c.Client, version, trimRequest(topic, 0, 9, -1)).Topics[0].Partitions
+		hasCode(t, "past the end", parts[1].ErrorCode, kerr.OffsetOutOfRange)
+		equal(t, "starts", [2]int64{parts[0].LowWatermark, parts[2].LowWatermark}, [2]int64{0, end})
+	},
 	kmsg.CreatePartitions: func(t *testing.T, c versioned, version int16) {
 		name := fmt.Sprint("grown", version)
 		c.Create(name, 1)
