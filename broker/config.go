@@ -15,6 +15,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"shadowlog/archiver"
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/rpc"
 	"shadowlog/internal/vfs"
@@ -46,6 +47,9 @@ type Config struct {
 	HotSize, CacheSize, DiskReserve int64
 	ArchiveInterval, FollowInterval time.Duration
 
+	// Upkeep has flags for Grace, PurgeAfter and ScrubRate.
+	Upkeep archiver.UpkeepOptions
+
 	AutoCreateTopics  bool
 	DefaultPartitions int32
 
@@ -70,7 +74,7 @@ func DefaultConfig() Config {
 		Shards: runtime.GOMAXPROCS(0), HotSize: Auto, CacheSize: Auto, DiskReserve: Auto,
 		ArchiveInterval: 5 * time.Second, FollowInterval: 500 * time.Millisecond,
 		BalanceInterval: 10 * time.Second, ReplaceAfter: 5 * time.Minute, LeaderDwell: 5 * time.Second, Levels: cluster.Levels,
-		AutoCreateTopics: true, DefaultPartitions: 1,
+		Upkeep: archiver.DefaultUpkeep(), AutoCreateTopics: true, DefaultPartitions: 1,
 		Logger: slog.Default(), FS: vfs.OS{}, OpenStore: OpenStore, CheckpointEvery: 64, ProducerExpiry: 24 * time.Hour,
 	}
 }
@@ -91,12 +95,23 @@ func (c *Config) check() error {
 		return fmt.Errorf("--default-partitions must be from 1 to %d", cluster.MaxPartitions)
 	case c.BalanceInterval != 0 && c.BalanceInterval < minInterval || c.ReplaceAfter < time.Second:
 		return fmt.Errorf("--balance-interval must be 0 or at least %s, and --replace-after at least 1s", minInterval)
+	case c.Upkeep.Grace < minInterval || c.Upkeep.PurgeAfter < minInterval || c.Upkeep.ScrubRate < 0:
+		return fmt.Errorf("--delete-grace and --purge-after must be at least %s, and --scrub-rate a size", minInterval)
 	case len(c.Rack) > maxRackLength || !utf8.ValidString(c.Rack) || strings.ContainsFunc(c.Rack, unicode.IsControl):
 		return fmt.Errorf("--rack must be one line of at most %d bytes", maxRackLength)
 	case len(c.Seeds) > cluster.MaxNodes:
 		return fmt.Errorf("--seeds names more than the %d nodes that a cluster can have", cluster.MaxNodes)
 	}
+	c.pace()
 	return c.checkAddresses()
+}
+
+// pace shortens the waits of upkeep to suit short intervals.
+func (c *Config) pace() {
+	u := &c.Upkeep
+	u.MergeAfter = min(u.MergeAfter, 12*c.ArchiveInterval)
+	u.SurveyEvery = max(min(u.SurveyEvery, 3*c.ArchiveInterval, u.PurgeAfter/4), minInterval)
+	u.Every = min(u.Every, u.SurveyEvery)
 }
 
 // checkAddresses also puts the seeds in an order that is the same on every node.

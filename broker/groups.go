@@ -30,8 +30,9 @@ func (n *Node) openGroups(ctx context.Context) error {
 	d, source := &n.directory, tiering.Source{Store: n.bucket, Incarnation: n.identity.incarnation}
 	archive := archiver.New(archiver.Options{
 		Store: n.bucket, Incarnation: source.Number, Memory: uploadMemory * shares(n.config.Shards),
-		CheckpointEvery: n.config.CheckpointEvery, Logger: n.config.Logger,
+		Upkeep: n.config.Upkeep, Loads: shares(n.config.Shards) / 2, CheckpointEvery: n.config.CheckpointEvery, Logger: n.config.Logger,
 	})
+	n.archiver = archive
 	d.NodeID, d.Gossip = n.config.NodeID, gossip.New(n.network)
 	d.Controller = controller.New(controller.Options{
 		Self: n.self(), Founders: int32(len(n.config.Seeds)), Network: n.network, Observer: d.Gossip, Source: source, Archiver: archive,
@@ -56,6 +57,7 @@ func (n *Node) openGroups(ctx context.Context) error {
 			return shard.Options{
 				ID: id, Group: n.groupOptions(raft, id, shards), Source: source, Archiver: archive, Controller: d.Controller,
 				ArchiveInterval: n.config.ArchiveInterval, SealBytes: n.budget.sealBytes(shards), ProducerExpiry: n.config.ProducerExpiry,
+				Reader: n.reader, RetentionEvery: n.config.Upkeep.SurveyEvery, PurgeAfter: n.config.Upkeep.PurgeAfter,
 			}
 		},
 	})

@@ -63,6 +63,10 @@ func (n *Node) registerMetrics() {
 	}
 	n.registry.MustRegister(shardCollector{n.directory.Host})
 	node.cluster(&n.directory)
+	node.counter("rewritten_bytes_total", "Bytes of segments written by merging, compaction, purging and repair.", load(&n.archiver.Rewritten))
+	node.counter("scrubbed_bytes_total", "Bytes read back from the bucket and checked.", load(&n.archiver.Scrubbed))
+	node.counter("repaired_extents_total", "Damaged or missing extents that were taken from the hot tier.", load(&n.archiver.Repaired))
+	node.gauge("damaged_extents", "Extents and pages that could be neither read nor repaired.", load(&n.archiver.Damaged))
 	node.bucket("own", n.bucket.Metered)
 	if follower := n.directory.Follower; follower != nil {
 		node.bucket("origin", n.origin.Metered)
@@ -96,6 +100,8 @@ var shardMetrics = []shardMetric{
 	perShard(gauge, "log_direct_io", "1 if the log bypasses the page cache.", func(s shard.Stats) float64 { return oneIf(s.Direct) }),
 	perShard(gauge, "log_disk_full", "1 while the disk is down to its reserve.", func(s shard.Stats) float64 { return oneIf(s.Full) }),
 	perShard(gauge, "unarchived_bytes", "Bytes of batches that are not in the bucket yet.", func(s shard.Stats) float64 { return float64(s.UnarchivedBytes) }),
+	perShard(gauge, "garbage_objects", "Objects that wait to be deleted from the bucket.", func(s shard.Stats) float64 { return float64(s.Garbage) }),
+	perShard(gauge, "loose_segments", "Segments that merging has yet to settle.", func(s shard.Stats) float64 { return float64(s.Loose) }),
 	perShard(gauge, "archive_lag_seconds", "Age of the oldest batch that is not in the bucket yet.",
 		func(s shard.Stats) float64 { return secondsSince(s.OldestUnarchived) }),
 }
@@ -140,7 +146,7 @@ func (m meter) cluster(d *directory.Directory) {
 }
 
 func (m meter) bucket(name string, store *remote.Metered) {
-	for op, use := range map[string]*remote.Usage{"put": &store.Puts, "get": &store.Gets, "range": &store.Ranges, "list": &store.Lists} {
+	for op, use := range map[string]*remote.Usage{"put": &store.Puts, "get": &store.Gets, "range": &store.Ranges, "list": &store.Lists, "delete": &store.Deletes} {
 		m.labels = prometheus.Labels{"bucket": name, "op": op}
 		m.counter("bucket_requests_total", "Requests to the bucket.", load(&use.Requests))
 		m.counter("bucket_failures_total", "Requests to the bucket that failed.", load(&use.Failures))

@@ -39,6 +39,7 @@ type Node struct {
 	registry       *prometheus.Registry
 	directory      directory.Directory
 	reader         *tiering.Reader
+	archiver       *archiver.Archiver
 	network        *rpc.Network
 	admin          *admin.Server
 	kafka          *kafka.Server
@@ -103,6 +104,8 @@ func (n *Node) start(ctx context.Context) error {
 		if n.directory.Follower, err = n.followOrigin(ctx, n.identity.claimed); err != nil {
 			return err
 		}
+		// A follower that has fallen behind the origin's collector needs a checkpoint, which only a listing finds.
+		n.directory.Follower.ListEvery = min(n.directory.Follower.ListEvery, 60*n.config.FollowInterval)
 		n.runUntilClose(n.directory.Follower.Run)
 	}
 	reached, err := n.findCluster(ctx, hasIdentity)
@@ -199,7 +202,7 @@ func (n *Node) openReader() error {
 	n.budget = newBudget(&n.config, free+vfs.Usage(n.disk, n.path(raftName))+vfs.Usage(n.disk, n.path(cacheName)))
 	n.reader, err = tiering.NewReader(tiering.Options{
 		FS: n.config.FS, CachePath: n.path(cacheName), CacheSize: n.budget.cache, Reserve: n.budget.reserve,
-		Memory: readMemory, Logger: n.config.Logger,
+		Memory: readMemory, MaxAge: n.config.Upkeep.PurgeAfter, Logger: n.config.Logger,
 	})
 	if err == nil {
 		n.onClose(n.reader.Close)

@@ -26,6 +26,8 @@ import (
 // Cluster is nodes in this process that share a bucket, on a network that a test can cut.
 type Cluster struct {
 	Bucket *remotetest.Faulty
+	// Store is the disk that the bucket is on.
+	Store *memfs.FS
 	// Configs and Nodes are indexed by node ID. A node that is down is nil.
 	Configs []broker.Config
 	Nodes   []*Node
@@ -47,7 +49,7 @@ func rpcName(id int32) string { return fmt.Sprintf("node-%d.test:9093", id) }
 // NewCluster describes a cluster, and starts nothing. Edit, if not nil, changes each node's config.
 func NewCluster(t testing.TB, founders int, edit func(id int32, c *broker.Config)) *Cluster {
 	c := &Cluster{t: t, founders: founders, edit: edit, ports: map[string]string{}, isolated: map[int32]bool{}, conns: map[net.Conn][2]int32{}}
-	c.Bucket, _ = NewBucket()
+	c.Bucket, c.Store = NewBucket()
 	for range founders {
 		c.Describe()
 	}

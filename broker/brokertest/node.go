@@ -37,6 +37,12 @@ func Config() broker.Config {
 	return c
 }
 
+// Eager makes a node merge, page, purge and delete within moments, and at the scale of a few KiB.
+func Eager(c *broker.Config) {
+	c.Upkeep.SettleSize, c.Upkeep.MaxKeys, c.Upkeep.MergeAfter = 2<<10, 64, 0
+	c.Upkeep.PurgeAfter, c.Upkeep.Grace = 100*time.Millisecond, 200*time.Millisecond
+}
+
 // NewBucket returns an empty bucket on a disk of its own.
 func NewBucket() (*remotetest.Faulty, *memfs.FS) {
 	disk := memfs.New()

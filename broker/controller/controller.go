@@ -132,7 +132,7 @@ func (r *Replica) Shorten(context.Context) { _ = r.group.Snapshot() } // the log
 
 // CheckOwner asks the bucket whether the catalog is still this cluster's. A restore fences it first.
 func (r *Replica) CheckOwner(ctx context.Context) error {
-	return r.opts.Archiver.CheckOwner(ctx, archive{r})
+	return r.opts.Archiver.CheckHistory(ctx, archive{r})
 }
 
 // View returns the newest state that this node has.

@@ -45,7 +45,7 @@ func (r *Replica) lead(ctx context.Context) error {
 	jobs.Go(func() error { return r.balance(ctx) })
 	jobs.Go(func() error {
 		for wake.Sleep(ctx, r.opts.FenceInterval) {
-			if err := r.CheckOwner(ctx); archiver.IsFatal(err) {
+			if err := r.opts.Archiver.CheckOwner(ctx, archive{r}); archiver.IsFatal(err) {
 				return err
 			}
 		}
@@ -176,6 +176,10 @@ func (a archive) Head() shadowindex.Head { return a.ledger().Published.Head() }
 
 func (a archive) Unrecorded() []byte { return a.ledger().Unrecorded }
 
+func (a archive) PublishedBy(time int64) uint64 {
+	return a.machine.state.Load().ledger.PublishedBy(time)
+}
+
 func (a archive) Confirm(ctx context.Context) error { return a.group.Confirm(ctx) }
 
 func (a archive) Checkpoint() (shadowindex.Head, []byte) {
@@ -196,5 +200,5 @@ func (a archive) Commit(ctx context.Context, manifest []byte) error {
 }
 
 func (a archive) Record(ctx context.Context, number uint64) error {
-	return a.do(ctx, codec.Tagged(kindRecord, func(w *codec.Writer) { w.Uint(number) }))
+	return a.do(ctx, codec.Tagged(kindRecord, func(w *codec.Writer) { w.Uint(number); w.Int(time.Now().UnixMilli()) }))
 }

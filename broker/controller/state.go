@@ -87,7 +87,7 @@ func (s *state) apply(entry []byte) (*state, result, error) {
 	case kindCommit:
 		res.err = next.ledger.Commit(r.Bytes())
 	case kindRecord:
-		res.err = next.ledger.Record(r.Uint())
+		res.err = next.ledger.Record(r.Uint(), r.Int())
 	default:
 		return nil, res, fmt.Errorf("kind %d was %w: upgrade this node", kind, codec.ErrNewer)
 	}

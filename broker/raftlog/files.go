@@ -28,6 +28,8 @@ const (
 type spares struct {
 	mu    sync.Mutex
 	paths []string
+	// Files before cleanFrom hold bytes that must leave the disk, so they are not recycled.
+	cleanFrom uint64
 	// short is set while there is no spare, or the disk is down to its reserve.
 	short atomic.Bool
 }
@@ -144,6 +146,27 @@ func (l *Log) rotate(need int64) error {
 	return nil
 }
 
+// Expel starts a file that has never held anything, and returns its first index. Once the log is trimmed to there, no
+// byte that was appended before is in any of its files.
+func (l *Log) Expel() (next uint64, _ error) {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if l.broken != nil {
+		return 0, l.broken
+	}
+	l.spares.mu.Lock()
+	old := l.spares.paths
+	l.spares.paths, l.spares.cleanFrom = nil, l.tail.id.seq+1
+	l.spares.mu.Unlock()
+	for _, path := range old {
+		if err := l.opts.FS.Remove(path); err != nil {
+			return 0, err
+		}
+	}
+	_, last := l.Bounds()
+	return last + 1, l.rotate(buffer.Align)
+}
+
 // markContinued makes the loss of the next file show. Without it, the log would just seem to end here.
 func (f *logFile) markContinued() error {
 	_, err := writeBlocks(f, frame{id: f.id, index: continued}.encode(), f.lastBlock())
@@ -228,7 +251,7 @@ func (l *Log) Trim(keep uint64) (bool, error) {
 
 func (l *Log) recycle(file *logFile) error {
 	l.spares.mu.Lock()
-	wanted := file.size == l.opts.FileSize && (len(l.spares.paths) == 0 || len(l.spares.paths) < maxSpares && !l.Full())
+	wanted := file.size == l.opts.FileSize && file.id.seq >= l.spares.cleanFrom && (len(l.spares.paths) == 0 || len(l.spares.paths) < maxSpares && !l.Full())
 	l.spares.mu.Unlock()
 	spare := l.path(randomUint64(), spareSuffix)
 	if !wanted || l.opts.FS.Rename(file.path, spare) != nil {
@@ -243,6 +266,9 @@ func (l *Log) recycle(file *logFile) error {
 	}
 	l.spares.mu.Lock()
 	defer l.spares.mu.Unlock()
+	if file.id.seq < l.spares.cleanFrom {
+		return l.opts.FS.Remove(spare) // Expel has run meanwhile
+	}
 	l.spares.paths = append(l.spares.paths, spare)
 	return nil
 }

@@ -3,6 +3,7 @@ package shard
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"shadowlog/broker/cluster"
 	"shadowlog/internal/codec"
@@ -27,6 +28,8 @@ type assignment struct {
 	drop, release []shadowindex.PartitionID
 	open          []opening
 	close         []shadowindex.PartitionID
+	// configured is set if a topic's settings have changed, so that a decision from the old ones must be refused.
+	configured bool
 }
 
 // opening starts an empty partition, or gives an adopted one its epochs.
@@ -39,7 +42,9 @@ type opening struct {
 // unknownBase is the epoch base of an adopted partition, which the bucket's shard state does not hold.
 const unknownBase = -1 << 31
 
-func (a assignment) isEmpty() bool { return len(a.drop)+len(a.release)+len(a.open)+len(a.close) == 0 }
+func (a assignment) isEmpty() bool {
+	return len(a.drop)+len(a.release)+len(a.open)+len(a.close) == 0 && !a.configured
+}
 
 func (a assignment) entry() []byte {
 	return codec.Tagged(kindAssign, func(w *codec.Writer) {
@@ -72,7 +77,10 @@ func (s *state) isOpen(id shadowindex.PartitionID) bool {
 	return p != nil && !p.closed && p.epochBase != unknownBase
 }
 
-func (s *state) isEmpty() bool { return len(s.partitions)+len(s.seals) == 0 && !s.hasUnsealed() }
+func (s *state) isEmpty() bool {
+	published := s.ledger.Published
+	return len(s.partitions)+len(s.seals)+len(s.reserved)+len(published.Garbage)+len(published.Doomed) == 0 && !s.hasUnsealed()
+}
 
 // generationIn is the generation of a partition that a shard should have, if it should have one.
 func generationIn(shard shadowindex.ChainID, p shadowindex.Placement) (uint32, bool) {
@@ -99,6 +107,7 @@ func (s *state) reassignment(view *cluster.View) assignment {
 	for _, place := range view.Placed(self) {
 		p := s.partitions[place.ID]
 		generation, _ := generationIn(self, place.Placement)
+		a.configured = a.configured || view.Topics[place.ID.Topic].Configured > s.catalogVersion
 		held := p != nil && p.Generation == generation
 		if held && p.epochBase == unknownBase || p == nil && generation == 0 {
 			a.open = append(a.open, opening{place.ID, place.EpochBase, view.Topics[place.ID.Topic].ForgottenBelow})
@@ -110,19 +119,20 @@ func (s *state) reassignment(view *cluster.View) assignment {
 	return a
 }
 
-func (s *state) adopt(first *shadowindex.Shard, firstProducerID int64) {
+func (s *state) adopt(first *shadowindex.Shard, firstProducerID, time int64) {
 	if s.adopted {
 		return
 	}
 	s.adopted, s.firstProducerID, s.ledger.Published, s.catalogVersion = true, firstProducerID, first, first.CatalogVersion
+	s.ledger.Mark(time)
 	for id, published := range first.Partitions {
-		s.open(id, *published.Clone(), unknownBase).Extents = nil
+		s.open(id, *published.Clone(), unknownBase).Index = shadowindex.Index{}
 	}
 }
 
 func (s *state) open(id shadowindex.PartitionID, from shadowindex.Partition, epochBase int32) *partition {
 	from.ForgottenBelow = max(from.ForgottenBelow, s.firstProducerID)
-	s.partitions[id] = &partition{Partition: from, epochBase: epochBase, sealedEnd: from.End}
+	s.partitions[id] = &partition{Partition: from, epochBase: epochBase, sealedEnd: from.End, arrivedEnd: from.End}
 	return s.partitions[id]
 }
 
@@ -199,10 +209,14 @@ func (s *state) arrive(version uint64, arrivals []arrival) error {
 	return nil
 }
 
-// isArchived reports whether the bucket has every record of a partition.
+// isArchived reports whether the bucket has every record of a partition, and every edit of its index.
 func (s *state) isArchived(id shadowindex.PartitionID) bool {
-	p, _ := s.readable(id)
-	return p.ArchivedEnd() == p.End
+	p := s.partitions[id]
+	if p == nil {
+		return true
+	}
+	u := s.pendingUpkeep()
+	return s.past(id).End == p.End && (u == nil || !slices.ContainsFunc(u.Edits, func(e shadowindex.Edit) bool { return e.ID == id }))
 }
 
 // departure returns the whole state of a partition, once it is closed and archived and so can never change.
@@ -211,8 +225,7 @@ func (s *state) departure(id shadowindex.PartitionID, generation uint32) (shadow
 	if p == nil || !p.closed || p.Generation+1 != generation || !s.isArchived(id) {
 		return shadowindex.Change{}, false
 	}
-	c := p.AsChange(id)
-	whole, _ := s.readable(id)
-	c.Generation, c.Extents = generation, whole.Extents
-	return c, true
+	whole, past := p.Partition, s.past(id)
+	whole.Generation, whole.Index, whole.Chores = generation, past.Index, past.Chores
+	return whole.AsChange(id), true
 }

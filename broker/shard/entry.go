@@ -22,6 +22,9 @@ const (
 	kindRecord
 	kindArrive
 	kindWitness
+	kindTrim
+	kindReserve
+	kindUpkeep
 )
 
 const (
@@ -57,8 +60,8 @@ func decodeBatch(r *codec.Reader) (_ shadowindex.PartitionID, _ batch.Batch, ok 
 	return id, data, ok
 }
 
-func adoptEntry(first *shadowindex.Shard, firstProducerID int64) []byte {
-	return codec.Tagged(kindAdopt, func(w *codec.Writer) { w.Bytes(first.Checkpoint()); w.Int(firstProducerID) })
+func adoptEntry(first *shadowindex.Shard, firstProducerID, time int64) []byte {
+	return codec.Tagged(kindAdopt, func(w *codec.Writer) { w.Bytes(first.Checkpoint()); w.Int(firstProducerID); w.Int(time) })
 }
 
 func leadEntry() []byte { return codec.Tagged(kindLead, func(*codec.Writer) {}) }
@@ -86,6 +89,6 @@ func commitEntry(manifest []byte) []byte {
 	return codec.Tagged(kindCommit, func(w *codec.Writer) { w.Bytes(manifest) })
 }
 
-func recordEntry(number uint64) []byte {
-	return codec.Tagged(kindRecord, func(w *codec.Writer) { w.Uint(number) })
+func recordEntry(number uint64, time int64) []byte {
+	return codec.Tagged(kindRecord, func(w *codec.Writer) { w.Uint(number); w.Int(time) })
 }

@@ -12,12 +12,13 @@ import (
 	"shadowlog/shadowindex"
 )
 
-// A hand-over copies no records:
+// A hand-over copies no history:
 //
 //  1. The old shard archives the partition, pauses it, and archives the tail.
 //  2. The controller names the new shard, and the old one closes the partition.
 //  3. The new shard asks for its state, and serves it.
-//  4. The new shard publishes it. The controller notes that, and the old one lets it go.
+//  4. The new shard publishes it, and copies its loose extents out of the segments that it shared.
+//  5. The controller notes that, and the old shard lets it go.
 //
 // Only a closed and archived partition is given away. The pause is for availability: it lets steps 2 and 3 go
 // without the bucket, and can be called off at any time.
@@ -169,12 +170,21 @@ func (s *Shard) ask(ctx context.Context, view *cluster.View, source shadowindex.
 }
 
 func (s *Shard) confirmArrivals(ctx context.Context, view *cluster.View) (again bool, _ error) {
-	unpublished := false
+	unpublished, borrowing := false, false
 	published := s.pick(view, func(s *state, p cluster.Placed) bool {
 		here := p.From != 0 && !s.lacks(p.ID, p.Generation)
 		again, unpublished = again || p.From != 0, unpublished || here && s.published(p.ID) == nil
-		return here && s.published(p.ID) != nil
+		if !here || s.published(p.ID) == nil {
+			return false
+		}
+		// The old shard keeps a shared segment only until it is told.
+		borrows := slices.ContainsFunc(s.published(p.ID).Extents, s.ledger.Published.Borrows)
+		borrowing = borrowing || borrows
+		return !borrows
 	})
+	if borrowing {
+		s.arrivals.Ring()
+	}
 	if len(published) > 0 {
 		ctx, cancel := context.WithTimeout(ctx, askTimeout)
 		defer cancel()

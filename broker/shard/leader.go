@@ -46,14 +46,14 @@ func (s *Shard) lead(ctx context.Context) error {
 	}
 	jobs.Go(func() error { return s.sealOnTime(ctx) })
 	jobs.Go(func() error { return s.expireProducers(ctx) })
-	jobs.Go(func() error {
-		err := s.opts.Archiver.RunShard(ctx, archive{s}, s.opts.Controller.AwaitPublished)
-		if archiver.IsFatal(err) {
-			s.opts.Group.Fail(err)
-		}
-		return err
-	})
-	return jobs.Wait()
+	jobs.Go(func() error { return s.enforceRetention(ctx) })
+	jobs.Go(func() error { return s.opts.Archiver.RunShard(ctx, archive{s}, s.opts.Controller.AwaitPublished) })
+	jobs.Go(func() error { return s.opts.Archiver.RunUpkeep(ctx, archive{s}) })
+	err := jobs.Wait()
+	if archiver.IsFatal(err) {
+		s.opts.Group.Fail(err)
+	}
+	return err
 }
 
 // takeOffice commits an entry in the new term, which is what raises the partitions' leader epochs.
@@ -94,7 +94,7 @@ func (s *Shard) firstEntry(ctx context.Context, lost bool) ([]byte, error) {
 		}
 		return nil, err
 	}
-	return adoptEntry(first, firstProducerID), nil
+	return adoptEntry(first, firstProducerID, time.Now().UnixMilli()), nil
 }
 
 func (s *Shard) setServing(term uint64) {
@@ -226,5 +226,5 @@ func (a archive) Commit(ctx context.Context, manifest []byte) error {
 func (a archive) Record(ctx context.Context, number uint64) error {
 	defer a.group.Tidy()
 	defer a.announceIfEmpty()
-	return a.do(ctx, recordEntry(number))
+	return a.do(ctx, recordEntry(number, time.Now().UnixMilli()))
 }

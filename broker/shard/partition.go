@@ -27,6 +27,8 @@ const maxProducers = 50_000
 type partition struct {
 	shadowindex.Partition
 	epochBase int32
+	// arrivedEnd is its end when it was opened.
+	arrivedEnd int64
 	// closed is set once the catalog has given the partition to another shard.
 	closed bool
 	// hot lists the batches that are still in this node's log. It grows at one end and is cut at the other, so a
@@ -74,6 +76,9 @@ func (p *partition) append(b batch.Batch, at hot.Batch, term uint64, time int64)
 		p.Epochs = append(p.Epochs, shadowindex.Epoch{Epoch: at.Epoch, Start: p.End})
 	}
 	p.hot, p.End = append(p.hot, at), at.End()
+	if at.MaxTime < 0 {
+		p.UntimedAt = time
+	}
 	if b.ProducerID() < 0 {
 		return
 	}
@@ -109,7 +114,7 @@ func (p *partition) forget(producer int64) {
 
 // seal returns what has changed since the last seal.
 func (p *partition) seal(id shadowindex.PartitionID) (shadowindex.Change, []hot.Batch) {
-	c := shadowindex.Change{ID: id, Generation: p.Generation, Start: p.Start, End: p.End, ForgottenBelow: p.ForgottenBelow}
+	c := shadowindex.Change{ID: id, Generation: p.Generation, Start: p.Start, End: p.End, ForgottenBelow: p.ForgottenBelow, UntimedAt: p.UntimedAt}
 	c.Epochs = slices.Clip(p.Epochs[sort.Search(len(p.Epochs), func(i int) bool { return p.Epochs[i].Start >= p.sealedEnd }):])
 	for _, producerID := range slices.Sorted(maps.Keys(p.touched)) {
 		if producer, ok := p.Producers[producerID]; ok {
@@ -129,7 +134,11 @@ func (p *partition) seal(id shadowindex.PartitionID) (shadowindex.Change, []hot.
 
 // trim forgets the batches in entries below first, and returns how many there were.
 func (p *partition) trim(first uint64) int {
-	n := sort.Search(len(p.hot), func(i int) bool { return p.hot[i].Index >= first })
+	return p.cut(sort.Search(len(p.hot), func(i int) bool { return p.hot[i].Index >= first }))
+}
+
+// cut forgets the first n batches, and returns n.
+func (p *partition) cut(n int) int {
 	// Copying when most has gone frees the array of a partition that has fallen idle.
 	if p.hot = p.hot[n:]; n >= len(p.hot) {
 		p.hot = append([]hot.Batch(nil), p.hot...)

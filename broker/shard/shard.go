@@ -56,6 +56,11 @@ type Options struct {
 	// A seal comes after ArchiveInterval, or before SealBytes would be passed.
 	ArchiveInterval time.Duration
 	SealBytes       int64
+	// Reader looks up the offsets that retention keeps. It does so every RetentionEvery.
+	Reader         *tiering.Reader
+	RetentionEvery time.Duration
+	// PurgeAfter is how long deleted records may stay in the log's files.
+	PurgeAfter time.Duration
 	// ProducerExpiry is how long a silent idempotent producer is remembered.
 	ProducerExpiry time.Duration
 	// Excess reports whether a log with this many bytes and batches is over its budget.
@@ -75,6 +80,11 @@ type Shard struct {
 	// paused holds the partitions that take no produce, because they are about to be handed over.
 	paused  atomic.Pointer[map[shadowindex.PartitionID]bool]
 	traffic traffic
+	rules   atomic.Pointer[rules]
+	// arrivals rings for upkeep. The log is trimmed up to expelBelow, whatever its size.
+	arrivals   wake.Bell
+	expelBelow atomic.Uint64
+	stop       context.CancelFunc
 
 	submitting sync.RWMutex
 	closed     bool
@@ -87,10 +97,13 @@ type Shard struct {
 
 // Open recovers a shard and starts it.
 func Open(opts Options) (_ *Shard, err error) {
-	s := &Shard{opts: opts, machine: &machine{state: newState(opts.ID)}, queue: make(chan *Append, maxQueued)}
+	s := &Shard{opts: opts, machine: &machine{state: newState(opts.ID)}, queue: make(chan *Append, maxQueued), arrivals: wake.NewBell()}
 	if s.group, err = raftgroup.Open(opts.Group, s.machine); err != nil {
 		return nil, err
 	}
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	s.running.Go(func() { s.tendHotTier(ctx) })
 	s.startAppending()
 	s.group.Lead(s.lead)
 	s.group.Maintain(retention{s})
@@ -99,6 +112,7 @@ func Open(opts Options) (_ *Shard, err error) {
 
 // Close stops the shard. Appends that are not committed by then get an error.
 func (s *Shard) Close() error {
+	s.stop()
 	err := s.group.Close()
 	s.submitting.Lock()
 	s.closed = true
@@ -155,6 +169,7 @@ func (s *Shard) partition(id shadowindex.PartitionID) (tiering.Partition, bool) 
 	defer s.machine.mu.RUnlock()
 	p, _ := s.machine.state.readable(id)
 	p.Log, p.Store = s.group.Log, s.opts.Source.Store
+	p.Again = func(context.Context) (tiering.Partition, bool) { return s.partition(id) }
 	return p, s.machine.state.isOpen(id)
 }
 
@@ -181,7 +196,7 @@ func (s *Shard) Witness(ctx context.Context, version uint64) error {
 
 // CheckOwner asks the bucket whether the shard's chain is still this cluster's.
 func (s *Shard) CheckOwner(ctx context.Context) error {
-	return s.opts.Archiver.CheckOwner(ctx, archive{s})
+	return s.opts.Archiver.CheckHistory(ctx, archive{s})
 }
 
 // Mark returns a test of whether all that is committed now has since been archived.
@@ -254,9 +269,9 @@ func (s *Shard) Shorten(ctx context.Context) {
 type Stats struct {
 	LogBytes, LogWritten, UnarchivedBytes int64
 	// OldestUnarchived is zero if everything is archived.
-	OldestUnarchived    time.Time
-	Partitions          int
-	Leads, Direct, Full bool
+	OldestUnarchived           time.Time
+	Partitions, Garbage, Loose int
+	Leads, Direct, Full        bool
 }
 
 // LogSize is the disk space of the shard's log.
@@ -269,6 +284,7 @@ func (s *Shard) Stats() Stats {
 		LogBytes: log.Size(), LogWritten: log.Written(), UnarchivedBytes: behind.bytes, Direct: log.IsDirect(), Full: log.Full(),
 		Leads: s.Serving(), Partitions: look(s.machine, func(s *state) int { return len(s.partitions) }),
 	}
+	archive{s}.Inspect(func(p *shadowindex.Shard) { stats.Garbage, stats.Loose = len(p.Garbage)+len(p.Doomed), len(p.Loose) })
 	if behind.batches > 0 {
 		stats.OldestUnarchived = time.UnixMilli(behind.time)
 	}
@@ -279,13 +295,12 @@ func (s *Shard) Stats() Stats {
 type retention struct{ *Shard }
 
 func (r retention) Excess() bool {
-	return r.opts.Excess(r.LogSize(), look(r.machine, func(s *state) int { return s.hotBatches }))
+	first, _ := r.group.Log.Bounds()
+	return r.opts.Excess(r.LogSize(), look(r.machine, func(s *state) int { return s.hotBatches })) || first < r.expelBelow.Load()
 }
 
 func (r retention) Needed() uint64 { return look(r.machine, (*state).needed) }
 
 func (r retention) Trimmed(first uint64) {
-	r.machine.mu.Lock()
-	defer r.machine.mu.Unlock()
-	r.machine.state.trim(first)
+	r.change(func(s *state) { s.trim(first) })
 }

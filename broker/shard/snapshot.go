@@ -43,6 +43,10 @@ func (s *state) encode() []byte {
 		codec.WriteList(w, s.dropped, shadowindex.PartitionID.Encode)
 		codec.WriteList(w, s.moved, shadowindex.PartitionID.Encode)
 		s.unsealed.encode(w)
+		s.upkeep.Encode(w)
+		codec.WriteList(w, s.abandoned, shadowindex.SegmentID.Encode)
+		codec.WriteList(w, s.reserved, shadowindex.SegmentID.Encode)
+		w.Int(s.residue.since)
 		codec.WriteList(w, s.seals, pendingSeal.encode)
 		s.ledger.Encode(w)
 	})
@@ -60,7 +64,9 @@ func decodeState(raw []byte) (*state, error) {
 			}
 		})
 		s.dropped, s.moved = codec.ReadList(r, shadowindex.DecodePartitionID), codec.ReadList(r, shadowindex.DecodePartitionID)
-		s.unsealed = decodeBacklog(r)
+		s.unsealed, s.upkeep = decodeBacklog(r), shadowindex.DecodeUpkeep(r)
+		s.abandoned, s.reserved = codec.ReadList(r, shadowindex.DecodeSegmentID), codec.ReadList(r, shadowindex.DecodeSegmentID)
+		s.residue.since = r.Int()
 		s.seals, s.ledger = codec.ReadList(r, decodeSeal), archiver.DecodeLedger(r, shadowindex.DecodeShard)
 		r.Require(s.ledger.Unrecorded == nil || len(s.seals) > 0)
 	})
@@ -73,12 +79,13 @@ func (p *partition) encode(id shadowindex.PartitionID, w *codec.Writer) {
 	w.Bool(p.arrived)
 	encodeHot(p.hot, w)
 	w.Int(p.sealedEnd)
+	w.Int(p.arrivedEnd)
 	codec.WriteList(w, slices.Sorted(maps.Keys(p.touched)), func(producer int64, w *codec.Writer) { w.Int(producer) })
 }
 
 func decodePartition(r *codec.Reader) (shadowindex.PartitionID, *partition) {
 	change := shadowindex.DecodeChange(r)
-	p := &partition{epochBase: r.Int32(), closed: r.Bool(), arrived: r.Bool(), hot: decodeHot(r), sealedEnd: r.Int()}
+	p := &partition{epochBase: r.Int32(), closed: r.Bool(), arrived: r.Bool(), hot: decodeHot(r), sealedEnd: r.Int(), arrivedEnd: r.Int()}
 	p.Apply(change)
 	r.Each(func() { p.touch(r.Int()) })
 	return change.ID, p

@@ -37,6 +37,12 @@ type state struct {
 	dropped, moved []shadowindex.PartitionID
 	unsealed       backlog
 
+	// upkeep and abandoned wait for the next seal too. reserved lists the objects of a step of upkeep under way.
+	upkeep              *shadowindex.Upkeep
+	abandoned, reserved []shadowindex.SegmentID
+	// residue is for this node alone.
+	residue residue
+
 	seals  []pendingSeal // oldest first
 	ledger archiver.Ledger[*shadowindex.Shard]
 
@@ -86,7 +92,7 @@ func (s *state) apply(index, term uint64, entry []byte) (results []Result, _ err
 		if err != nil {
 			return nil, err
 		}
-		s.adopt(first, r.Int())
+		s.adopt(first, r.Int(), r.Int())
 	case kindLead:
 	case kindAssign:
 		refused = s.assign(decodeAssignment(r))
@@ -94,6 +100,12 @@ func (s *state) apply(index, term uint64, entry []byte) (results []Result, _ err
 		refused = s.arrive(r.Uint(), codec.ReadList(r, decodeArrival))
 	case kindWitness:
 		refused = advance(&s.membersVersion, r.Uint())
+	case kindTrim:
+		return s.trimStarts(r.Uint(), r.Int(), codec.ReadList(r, decodeTrim)), r.Finish()
+	case kindReserve:
+		s.reserved = slices.Concat(s.reserved, codec.ReadList(r, shadowindex.DecodeSegmentID))
+	case kindUpkeep:
+		refused = s.submit(shadowindex.DecodeUpkeep(r), codec.ReadList(r, shadowindex.DecodeSegmentID))
 	case kindExpire:
 		s.expire(r.Int())
 	case kindSeal:
@@ -107,7 +119,7 @@ func (s *state) apply(index, term uint64, entry []byte) (results []Result, _ err
 			refused = s.ledger.Commit(manifest)
 		}
 	case kindRecord:
-		refused = s.record(r.Uint())
+		refused = s.record(r.Uint(), r.Int())
 	default:
 		return nil, fmt.Errorf("kind %d was %w: upgrade this node", kind, codec.ErrNewer)
 	}
@@ -147,7 +159,9 @@ func (s *state) expire(before int64) {
 	}
 }
 
-func (s *state) hasUnsealed() bool { return len(s.dirty)+len(s.dropped)+len(s.moved) > 0 }
+func (s *state) hasUnsealed() bool {
+	return len(s.dirty)+len(s.dropped)+len(s.moved) > 0 || s.upkeep != nil
+}
 
 // lastSeal is the number of the newest seal, archived or not.
 func (s *state) lastSeal() uint64 { return s.ledger.Published.Head().Number + uint64(len(s.seals)) }
@@ -157,20 +171,16 @@ func (s *state) seal(time int64) {
 		return
 	}
 	seal := archiver.Seal{Number: s.lastSeal() + 1, Time: time}
-	seal.Delta = shadowindex.Delta{CatalogVersion: s.catalogVersion, Dropped: s.dropped, Moved: s.moved}
+	seal.Delta = shadowindex.Delta{CatalogVersion: s.catalogVersion, Upkeep: s.upkeep, Dropped: s.dropped, Moved: s.moved, Garbage: s.abandoned}
+	if len(s.dropped)+len(s.moved) > 0 {
+		s.residue.note(time)
+	}
 	for _, id := range slices.SortedFunc(maps.Keys(s.dirty), shadowindex.PartitionID.Compare) {
 		change, batches := s.dirty[id].seal(id)
 		seal.Delta.Changes, seal.Batches = append(seal.Delta.Changes, change), append(seal.Batches, batches)
-		for _, e := range change.Extents {
-			if !e.Alone {
-				seal.Delta.Split = append(seal.Delta.Split, e.Segment)
-			}
-		}
 	}
-	slices.SortFunc(seal.Delta.Split, shadowindex.SegmentID.Compare)
-	seal.Delta.Split = slices.Compact(seal.Delta.Split)
 	s.seals = append(s.seals, pendingSeal{seal, s.unsealed})
-	s.dropped, s.moved, s.unsealed = nil, nil, backlog{}
+	s.dropped, s.moved, s.upkeep, s.abandoned, s.unsealed = nil, nil, nil, nil, backlog{}
 	clear(s.dirty)
 }
 
@@ -184,13 +194,16 @@ func (s *state) intend(number uint64, segments []shadowindex.SegmentID) error {
 	return nil
 }
 
-func (s *state) record(number uint64) error {
-	if err := s.ledger.Record(number); err != nil {
+func (s *state) record(number uint64, time int64) error {
+	if err := s.ledger.Record(number, time); err != nil {
 		return err
+	}
+	if u := s.seals[0].Delta.Upkeep; u != nil {
+		s.followCompaction(u, time)
 	}
 	for _, c := range s.seals[0].Delta.Changes {
 		if p := s.partitions[c.ID]; p != nil && p.Generation == c.Generation {
-			p.Extents = nil
+			p.Index = shadowindex.Index{}
 		}
 	}
 	s.seals[0] = pendingSeal{}
@@ -206,17 +219,26 @@ func (s *state) published(id shadowindex.PartitionID) *shadowindex.Partition {
 	return nil
 }
 
+// past is the archived part of a partition that the shard has. One that has just arrived has brought its own.
+func (s *state) past(id shadowindex.PartitionID) shadowindex.Partition {
+	if published := s.published(id); published != nil {
+		return *published
+	}
+	past := s.partitions[id].Partition
+	past.End = s.partitions[id].arrivedEnd
+	return past
+}
+
 // readable is a partition with all of its extents, and no log or store.
 func (s *state) readable(id shadowindex.PartitionID) (tiering.Partition, bool) {
 	p := s.partitions[id]
 	if p == nil {
 		return tiering.Partition{}, false
 	}
-	view := tiering.Partition{ID: id, Start: p.Start, End: p.End, Epoch: p.epoch(s.term), Epochs: p.Epochs, Hot: p.hot, Extents: p.Extents}
-	if published := s.published(id); published != nil {
-		view.Extents = published.Extents
-	}
-	return view, true
+	past := s.past(id)
+	return tiering.Partition{
+		ID: id, Start: p.Start, End: p.End, Epoch: p.epoch(s.term), Epochs: p.Epochs, Hot: p.hot, Index: past.Index, Archived: past.End,
+	}, true
 }
 
 func (s *state) unarchived() (total backlog) {

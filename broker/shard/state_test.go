@@ -28,7 +28,7 @@ type script struct {
 
 func newScript(t testing.TB) *script {
 	s := &script{t: t, machine: &machine{state: newState(1)}, term: 2}
-	s.apply(adoptEntry(shadowindex.NewShard(1), 0))
+	s.apply(adoptEntry(shadowindex.NewShard(1), 0, 1))
 	s.apply(assignment{version: 2, open: []opening{{id: first, epochBase: -2}}}.entry())
 	return s
 }
@@ -67,7 +67,7 @@ func (s *script) manifest() []byte {
 func (s *script) archive() {
 	s.t.Helper()
 	number := s.machine.state.seals[0].Number
-	if err := errors.Join(s.apply(commitEntry(s.manifest())).Err, s.apply(recordEntry(number)).Err); err != nil {
+	if err := errors.Join(s.apply(commitEntry(s.manifest())).Err, s.apply(recordEntry(number, 5)).Err); err != nil {
 		s.t.Fatal(err)
 	}
 }
@@ -117,7 +117,10 @@ func TestDeposedLeadersLateEntriesChangeNothing(t *testing.T) {
 	for name, entry := range map[string][]byte{
 		"intent":     intendEntry(1, []shadowindex.SegmentID{{Attempt: 5}}),
 		"manifest":   commitEntry(late),
-		"record":     recordEntry(1),
+		"record":     recordEntry(1, 5),
+		"retention":  trimEntry(1, 7, []Trim{{first, 1}}),
+		"upkeep":     upkeepEntry(&shadowindex.Upkeep{Number: 2}, nil),
+		"claim":      upkeepEntry(&shadowindex.Upkeep{Number: 1}, []shadowindex.SegmentID{{Attempt: 5}}),
 		"arrival":    arriveEntry(1, []arrival{{Change: shadowindex.Change{ID: first, Generation: 1}}}),
 		"assignment": assignment{version: 1, drop: []shadowindex.PartitionID{first}}.entry(),
 	} {
@@ -141,7 +144,7 @@ func TestSnapshotAndTrimWaitForTheArchive(t *testing.T) {
 		if synctest.Wait(); len(saved) > 0 || s.machine.state.needed() != 3 {
 			t.Fatalf("saved early, or entry %d is the first needed", s.machine.state.needed())
 		}
-		s.apply(recordEntry(1))
+		s.apply(recordEntry(1, 5))
 		if err := <-saved; err != nil || s.machine.state.needed() != 5 {
 			t.Fatalf("error %v, and entry %d is the first needed", err, s.machine.state.needed())
 		}
@@ -172,6 +175,9 @@ func everyKind(t testing.TB) *script {
 	s.apply(sealEntry(5))
 	s.archive()
 	s.apply(leadEntry())
+	s.apply(trimEntry(anyVersion, 7, []Trim{{first, 1}}))
+	s.apply(reserveEntry([]shadowindex.SegmentID{{Attempt: 8}, {Attempt: 9}}))
+	s.apply(upkeepEntry(&shadowindex.Upkeep{Number: 1, Edits: []shadowindex.Edit{{ID: first}}}, []shadowindex.SegmentID{{Attempt: 8}}))
 	s.apply(expireEntry(101))
 	s.produce(9, 0, 0, 1)
 	s.apply(sealEntry(6))
@@ -180,7 +186,7 @@ func everyKind(t testing.TB) *script {
 	s.apply(assignment{version: 4, drop: []shadowindex.PartitionID{second}}.entry())
 	s.produce(9, 0, 1, 3)
 	third, extent := shadowindex.PartitionID{Topic: shadowindex.ID{3}}, shadowindex.Extent{Block: shadowindex.Block{End: 5, Size: 100}, SegmentSize: 100}
-	s.apply(arriveEntry(5, []arrival{{shadowindex.Change{ID: third, Generation: 1, End: 5, Extents: []shadowindex.Extent{extent}}, 20}}))
+	s.apply(arriveEntry(5, []arrival{{shadowindex.Change{ID: third, Generation: 1, End: 5, Extents: []shadowindex.Extent{extent}, Whole: &shadowindex.Past{}}, 20}}))
 	s.apply(witnessEntry(5))
 	s.apply(assignment{version: 6, close: []shadowindex.PartitionID{first}}.entry())
 	return s
