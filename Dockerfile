@@ -3,7 +3,7 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o /out/shadowlog ./cmd/shadowlog && mkdir /out/data
+RUN CGO_ENABLED=0 go build -tags disable_grpc_modules -trimpath -ldflags='-s -w' -o /out/shadowlog ./cmd/shadowlog && mkdir /out/data
 
 FROM scratch
 # For buckets behind HTTPS.

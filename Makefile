@@ -2,6 +2,10 @@ GO ?= go
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 export CGO_ENABLED = 0
+# It leaves out the parts of Google's SDK that only gRPC needs. A -tags flag replaces GOFLAGS, so each repeats it.
+TAGS := disable_grpc_modules
+override GOFLAGS += -tags=$(TAGS)
+export GOFLAGS
 
 .PHONY: build run demo test test-race test-integration test-crash chaos fuzz bench lint clean
 
@@ -25,7 +29,7 @@ test-race:
 
 test-integration: build
 	scripts/install-tools.sh
-	SHADOWLOG_BINARY=bin/shadowlog $(GO) test -count 1 -tags integration ./integration/...
+	SHADOWLOG_BINARY=bin/shadowlog $(GO) test -count 1 -tags $(TAGS),integration ./integration/...
 
 CRASHES ?= 20000
 SEED ?= $(shell date +%s)
@@ -35,7 +39,7 @@ test-crash:
 # More flags go in ARGS, as in: make chaos CHAOS_TIME=5m SEED=7 ARGS='-log-level debug'
 CHAOS_TIME ?= 30m
 chaos:
-	$(GO) test -count 1 -tags integration ./integration/chaos -v -timeout 0 -run FaultsCauseNoAnomaly -time $(CHAOS_TIME) -seed $(SEED) $(ARGS)
+	$(GO) test -count 1 -tags $(TAGS),integration ./integration/chaos -v -timeout 0 -run FaultsCauseNoAnomaly -time $(CHAOS_TIME) -seed $(SEED) $(ARGS)
 
 FUZZTIME ?= 30s
 fuzz:
@@ -50,8 +54,8 @@ bench: build
 	SHADOWLOG_BINARY=bin/shadowlog $(GO) test ./integration/bench -run '^$$' -bench . -benchtime 1x -timeout 0 $(ARGS)
 
 lint: $(LINT)
-	$(GO) vet -tags integration,faults ./...
-	$(LINT) run
+	$(GO) vet -tags $(TAGS),integration,faults ./...
+	$(LINT) run --build-tags $(TAGS),integration,faults
 
 $(LINT):
 	GOBIN=$(abspath $(@D)) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)

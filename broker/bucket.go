@@ -9,7 +9,9 @@ import (
 	"shadowlog/archiver"
 	"shadowlog/internal/vfs"
 	"shadowlog/remote"
+	"shadowlog/remote/azure"
 	"shadowlog/remote/file"
+	"shadowlog/remote/gcs"
 	"shadowlog/remote/s3"
 	"shadowlog/shadowindex"
 	"shadowlog/tiering"
@@ -26,10 +28,32 @@ type StoreOpener func(context.Context, vfs.FS, remote.Location) (remote.Store, e
 
 // OpenStore connects to a bucket with its provider's client.
 func OpenStore(ctx context.Context, fsys vfs.FS, at remote.Location) (remote.Store, error) {
-	if at.Scheme == remote.SchemeFile {
+	switch at.Scheme {
+	case remote.SchemeFile:
 		return file.New(fsys, at.Path), nil
+	case remote.SchemeGCS:
+		return gcs.New(ctx, at)
+	case remote.SchemeAzure:
+		return azure.New(at)
 	}
 	return s3.New(ctx, at)
+}
+
+// remedies say, by scheme, what to do when a store denies access or has no such bucket.
+var remedies = map[string]struct{ denied, missing string }{
+	remote.SchemeFile: {"give this user access to the folder", "create it or mount it, or correct the URL"},
+	remote.SchemeS3: {
+		"check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile or role, and its permissions, which must include s3:ListBucket",
+		"create it, or correct the URL and its region",
+	},
+	remote.SchemeGCS: {
+		"check GOOGLE_APPLICATION_CREDENTIALS, or the gcloud login or attached service account, and its role on the bucket",
+		"create it, or correct the URL",
+	},
+	remote.SchemeAzure: {
+		"check AZURE_STORAGE_CONNECTION_STRING, AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN, or the identity and its Storage Blob Data role",
+		"create the container, or correct the URL and its account",
+	},
 }
 
 // bucket is a store, and the flag that named it.
@@ -41,7 +65,14 @@ type bucket struct {
 
 func (n *Node) openBucket(ctx context.Context, flag string, at remote.Location) (bucket, error) {
 	store, err := n.config.OpenStore(ctx, n.disk, at)
-	return bucket{&remote.Metered{Store: store}, at, flag}, err
+	b := bucket{&remote.Metered{Store: store}, at, flag}
+	switch {
+	case errors.Is(err, remote.ErrDenied):
+		err = b.advise(err)
+	case err != nil:
+		err = advice{fmt.Errorf("cannot use --%s %s: %w", flag, at, err)}
+	}
+	return b, err
 }
 
 // misconfigured reports whether the bucket has answered that it will not do, as opposed to being down.
@@ -55,12 +86,12 @@ func (b bucket) advise(err error) error { return advice{b.remedy(err)} }
 
 func (b bucket) remedy(err error) error {
 	switch {
-	case errors.Is(err, remote.ErrDenied) && b.at.Scheme == remote.SchemeFile:
-		return fmt.Errorf("cannot use --%s (%w): give this user access to the folder", b.flag, err)
 	case errors.Is(err, remote.ErrDenied):
-		return fmt.Errorf("cannot use --%s (%w): check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile or role, and its permissions", b.flag, err)
+		return fmt.Errorf("cannot use --%s (%w): %s", b.flag, err, remedies[b.at.Scheme].denied)
 	case errors.Is(err, remote.ErrNoBucket):
-		return fmt.Errorf("cannot use --%s (%w): create it, or correct the URL and its region", b.flag, err)
+		return fmt.Errorf("cannot use --%s (%w): %s", b.flag, err, remedies[b.at.Scheme].missing)
+	case errors.Is(err, remote.ErrArchived):
+		return fmt.Errorf("cannot use --%s (%w): restore it, and remove the lifecycle rule that moved it", b.flag, err)
 	case errors.Is(err, archiver.ErrOverwrites):
 		return fmt.Errorf("cannot use --%s %s, because %w: use a store with conditional writes", b.flag, b.at, err)
 	case errors.Is(err, tiering.ErrNoCluster):

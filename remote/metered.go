@@ -26,7 +26,14 @@ func (u *Usage) count(ctx context.Context, bytes int, err error) {
 type Metered struct {
 	Store                              Store
 	Puts, Gets, Ranges, Lists, Deletes Usage
+	// Copies are the objects that Copy put into this store.
+	Copies Usage
 }
+
+// metered is a *Metered or a type that embeds one. Copy looks through it for what the provider can do.
+type metered interface{ meter() *Metered }
+
+func (m *Metered) meter() *Metered { return m }
 
 // Create implements Store.
 func (m *Metered) Create(ctx context.Context, key string, data []byte) error {

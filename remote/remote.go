@@ -70,7 +70,8 @@ type exactReader struct {
 
 func (r *exactReader) Read(p []byte) (int, error) {
 	n, err := r.limited.Read(p)
-	if errors.Is(err, io.EOF) && r.limited.N > 0 {
+	// An error that only wraps io.EOF is a dropped connection.
+	if err == io.EOF && r.limited.N > 0 {
 		err = ErrShort
 	}
 	return n, err

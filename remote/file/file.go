@@ -29,6 +29,7 @@ const (
 	tempDir = ".uploads"
 	// No upload takes this long, so an older temporary file was left by a crash.
 	abandonedAfter = time.Hour
+	sweepEvery     = time.Minute
 	// Large objects bypass the page cache, whose writeback would stall the logs' syncs on the same disk.
 	// They go in pieces, so that a log's write never queues behind a whole object.
 	directChunk = 4 << 20
@@ -71,7 +72,62 @@ func (s *Store) explain(key string, err error) error {
 
 // Create implements remote.Store.
 func (s *Store) Create(ctx context.Context, key string, data []byte) error {
-	err := s.create(ctx, key, data)
+	mode := directIf(len(data) >= minDirect && buffer.Aligned(data))
+	return s.create(key, mode, func(f vfs.File) error { return write(ctx, f, data, 0) })
+}
+
+// Upload implements remote.Uploader.
+func (s *Store) Upload(ctx context.Context, key string, body io.ReadSeeker, size int64) error {
+	chunk := buffer.Get(int(min(size, directChunk)))
+	defer chunk.Release()
+	return s.create(key, directIf(size >= minDirect && buffer.Aligned(chunk.B)), func(f vfs.File) error {
+		for off := int64(0); off < size; off += directChunk {
+			piece := chunk.B[:min(size-off, directChunk)]
+			if _, err := io.ReadFull(body, piece); err != nil {
+				return err
+			}
+			if err := write(ctx, f, piece, off); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// CopyFrom implements remote.Copier with a hard link, which is as good as a copy since objects never change.
+func (s *Store) CopyFrom(_ context.Context, src remote.Store, from, to string) error {
+	other, ok := src.(*Store)
+	if !ok || other.fs != s.fs {
+		return errors.ErrUnsupported
+	}
+	return s.inFolder(to, func() error { return s.link(other.path(from), to) })
+}
+
+func (s *Store) create(key string, mode vfs.Mode, fill func(vfs.File) error) error {
+	return s.inFolder(key, func() error {
+		temp := s.path(fmt.Sprintf("%s/%d-%s", tempDir, time.Now().Unix(), rand.Text()))
+		f, err := s.fs.Open(temp, vfs.Create|mode)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = s.fs.Remove(temp) }()
+		if err = fill(f); err == nil {
+			err = f.Sync()
+		}
+		if err := errors.Join(err, f.Close()); err != nil {
+			return err
+		}
+		return s.link(temp, key)
+	})
+}
+
+// inFolder runs a write once its folders exist.
+func (s *Store) inFolder(key string, write func() error) error {
+	err := s.prepare(path.Dir(key))
+	if err == nil {
+		s.sweep()
+		err = write()
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		s.mu.Lock()
 		clear(s.madeDirs)
@@ -80,20 +136,8 @@ func (s *Store) Create(ctx context.Context, key string, data []byte) error {
 	return s.explain(key, err)
 }
 
-func (s *Store) create(ctx context.Context, key string, data []byte) error {
-	if err := s.prepare(path.Dir(key)); err != nil {
-		return err
-	}
-	temp := s.path(fmt.Sprintf("%s/%d-%s", tempDir, time.Now().Unix(), rand.Text()))
-	f, err := s.fs.Open(temp, vfs.Create|directIf(len(data) >= minDirect && buffer.Aligned(data)))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = s.fs.Remove(temp) }()
-	if err := errors.Join(write(ctx, f, data), f.Close()); err != nil {
-		return err
-	}
-	err = s.fs.Link(temp, s.path(key))
+func (s *Store) link(file, key string) error {
+	err := s.fs.Link(file, s.path(key))
 	if err == nil || errors.Is(err, fs.ErrExist) {
 		// Callers rely on an object that exists, and its writer may have died before this sync.
 		if err := s.fs.SyncDir(s.path(path.Dir(key))); err != nil {
@@ -110,11 +154,12 @@ func directIf(direct bool) vfs.Mode {
 	return 0
 }
 
-func write(ctx context.Context, f vfs.File, data []byte) error {
+// write puts data at the end of a file, which is at an aligned offset.
+func write(ctx context.Context, f vfs.File, data []byte, at int64) error {
 	whole := len(data)
 	if f.IsDirect() {
 		whole = buffer.RoundDown(whole)
-		if err := f.Allocate(int64(buffer.RoundUp(len(data)))); err != nil {
+		if err := f.Allocate(at + int64(buffer.RoundUp(len(data)))); err != nil {
 			return err
 		}
 	}
@@ -122,7 +167,7 @@ func write(ctx context.Context, f vfs.File, data []byte) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if _, err := f.WriteAt(data[off:min(off+directChunk, whole)], int64(off)); err != nil {
+		if _, err := f.WriteAt(data[off:min(off+directChunk, whole)], at+int64(off)); err != nil {
 			return err
 		}
 	}
@@ -130,32 +175,38 @@ func write(ctx context.Context, f vfs.File, data []byte) error {
 		last := buffer.Get(buffer.Align)
 		defer last.Release()
 		clear(last.B[copy(last.B, data[whole:]):])
-		if _, err := f.WriteAt(last.B, int64(whole)); err != nil {
+		if _, err := f.WriteAt(last.B, at+int64(whole)); err != nil {
 			return err
 		}
-		if err := f.Truncate(int64(len(data))); err != nil {
+		if err := f.Truncate(at + int64(len(data))); err != nil {
 			return err
 		}
 	}
-	return f.Sync()
+	return nil
 }
 
-// prepare makes the folders that a write needs, and now and then removes abandoned uploads.
+// prepare makes the folders that a write needs.
 func (s *Store) prepare(dir string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := errors.Join(s.mkdir(dir), s.mkdir(tempDir)); err != nil || time.Since(s.lastSweep) < abandonedAfter {
-		return err
+	return errors.Join(s.mkdir(dir), s.mkdir(tempDir))
+}
+
+// sweep now and then removes abandoned uploads. What it fails to remove waits for the next time.
+func (s *Store) sweep() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.lastSweep) < sweepEvery {
+		return
 	}
 	s.lastSweep = time.Now()
-	entries, err := s.fs.List(s.path(tempDir))
+	entries, _ := s.fs.List(s.path(tempDir))
 	for _, e := range entries {
 		stamp, _, _ := strings.Cut(e.Name, "-")
 		if began, err := strconv.ParseInt(stamp, 10, 64); err == nil && time.Since(time.Unix(began, 0)) > abandonedAfter {
 			_ = s.fs.Remove(s.path(tempDir + "/" + e.Name)) // another node may get there first
 		}
 	}
-	return err
 }
 
 func (s *Store) mkdir(dir string) error {
@@ -235,6 +286,7 @@ func (s *Store) List(_ context.Context, prefix, after string) (keys []string, er
 
 // Delete implements remote.Store. Emptied folders stay, since another node may be about to write to one.
 func (s *Store) Delete(ctx context.Context, keys []string) error {
+	s.sweep()
 	dirs := map[string]string{}
 	for _, key := range keys {
 		if err := ctx.Err(); err != nil {

@@ -2,11 +2,15 @@ package file
 
 import (
 	"bytes"
+	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"shadowlog/internal/buffer"
 	"shadowlog/internal/vfs"
@@ -42,15 +46,56 @@ func TestObjectIsWholeOrAbsentAfterPowerLoss(t *testing.T) {
 	}
 }
 
-func TestAbandonedUploadsAreRemoved(t *testing.T) {
-	disk := memfs.New()
-	if err := errors.Join(disk.Mkdir("/"+tempDir), vfs.ReplaceFile(disk, "/"+tempDir+"/1000-old", nil)); err != nil {
-		t.Fatal(err)
+func TestDeleteSurvivesPowerLoss(t *testing.T) {
+	for seed := range uint64(50) {
+		disk := memfs.New()
+		s, keys := New(disk, "/"), []string{"a/x", "b/y"}
+		if err := errors.Join(s.Create(t.Context(), keys[0], nil), s.Create(t.Context(), keys[1], nil)); err != nil {
+			t.Fatal(err)
+		}
+		// The second was removed by a process that died before its sync.
+		if err := errors.Join(disk.Remove("/b/y"), s.Delete(t.Context(), keys)); err != nil {
+			t.Fatal(err)
+		}
+		s = New(disk.PowerCycle(rand.New(rand.NewPCG(seed, 0))), "/")
+		for _, key := range keys {
+			if _, err := s.Get(t.Context(), key); !errors.Is(err, remote.ErrNotFound) {
+				t.Fatalf("seed %d: %s gave %v", seed, key, err)
+			}
+		}
 	}
-	if err := New(disk, "/").Create(t.Context(), "a", nil); err != nil {
-		t.Fatal(err)
+}
+
+func TestCopyBetweenFoldersOutlivesItsSource(t *testing.T) {
+	ctx, src, dst := t.Context(), New(vfs.OS{}, t.TempDir()), New(vfs.OS{}, t.TempDir())
+	created := src.Create(ctx, "a", []byte("v"))
+	direct, copied := remote.Copy(ctx, remote.Object{Store: src, Key: "a"}, remote.Object{Store: dst, Key: "b/c"}, 1)
+	deleted := src.Delete(ctx, []string{"a"})
+	got, err := dst.Get(ctx, "b/c")
+	if err := errors.Join(created, copied, deleted, err); err != nil || !direct || string(got) != "v" {
+		t.Fatalf("direct: %v, got %q, error %v", direct, got, err)
 	}
-	if left, _ := disk.List("/" + tempDir); len(left) != 0 {
-		t.Fatalf("left behind: %v", left)
+}
+
+func TestAbandonedUploadsAreRemovedOnceTheyAreOld(t *testing.T) {
+	for name, write := range map[string]func(*Store, string) error{
+		"Create": func(s *Store, key string) error { return s.Create(context.Background(), key, nil) },
+		"Delete": func(s *Store, key string) error { return s.Delete(context.Background(), []string{key}) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			disk := memfs.New()
+			upload := fmt.Sprintf("/%s/%d-x", tempDir, time.Now().Unix())
+			if err := errors.Join(disk.Mkdir("/"+tempDir), vfs.ReplaceFile(disk, upload, nil)); err != nil {
+				t.Fatal(err)
+			}
+			s := New(disk, "/")
+			for _, want := range []int{1, 0} {
+				time.Sleep(abandonedAfter * 2 / 3)
+				err := write(s, fmt.Sprint(want))
+				if left, _ := disk.List("/" + tempDir); err != nil || len(left) != want {
+					t.Fatalf("%s left %v, want %d, error %v", name, left, want, err)
+				}
+			}
+		})
 	}
 }

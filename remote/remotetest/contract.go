@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -26,6 +27,37 @@ func Contract(t *testing.T, s remote.Store) {
 	})
 	t.Run("one of several writers wins", func(t *testing.T) { race(t, s) })
 	t.Run("listings are complete across pages", func(t *testing.T) { listing(t, s) })
+	t.Run("deleted objects are gone, and missing ones are no error", func(t *testing.T) { deleting(t, s) })
+	t.Run("a copy is whole or absent, and replaces nothing", func(t *testing.T) { copying(t, s) })
+}
+
+func noise(size int) []byte {
+	data := buffer.Get(size).B
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	return data
+}
+
+func create(t *testing.T, s remote.Store, key string, data []byte) {
+	t.Helper()
+	if err := s.Create(t.Context(), key, data); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func holds(t *testing.T, s remote.Store, key string, want []byte) {
+	t.Helper()
+	if got, err := s.Get(t.Context(), key); err != nil || !bytes.Equal(got, want) {
+		t.Fatalf("%s: got %d bytes that are not the %d written, error %v", key, len(got), len(want), err)
+	}
+}
+
+func lacks(t *testing.T, s remote.Store, keys ...string) {
+	t.Helper()
+	for _, key := range keys {
+		if got, err := s.Get(t.Context(), key); !errors.Is(err, remote.ErrNotFound) {
+			t.Errorf("%s should be missing: got %d bytes, error %v", key, len(got), err)
+		}
+	}
 }
 
 func readRange(t *testing.T, s remote.Store, key string, off, n int64) ([]byte, error) {
@@ -39,14 +71,9 @@ func readRange(t *testing.T, s remote.Store, key string, off, n int64) ([]byte, 
 
 func reads(t *testing.T, s remote.Store) {
 	for _, size := range []int64{0, 10, 5<<20 + 3} {
-		key, data := fmt.Sprintf("sizes/%d", size), buffer.Get(int(size)).B
-		_, _ = rand.NewChaCha8([32]byte{}).Read(data)
-		if err := s.Create(t.Context(), key, data); err != nil {
-			t.Fatal(err)
-		}
-		if got, err := s.Get(t.Context(), key); err != nil || !bytes.Equal(got, data) {
-			t.Fatalf("%s: got %d bytes, %v", key, len(got), err)
-		}
+		key, data := fmt.Sprintf("sizes/%d", size), noise(int(size))
+		create(t, s, key, data)
+		holds(t, s, key, data)
 		if size == 0 {
 			continue
 		}
@@ -87,9 +114,7 @@ func listing(t *testing.T, s remote.Store) {
 		want = append(want, fmt.Sprintf("list/%04d", i))
 	}
 	for _, key := range append([]string{"list/deeper/key", "list-not/key"}, want...) {
-		if err := s.Create(t.Context(), key, []byte("x")); err != nil {
-			t.Fatal(err)
-		}
+		create(t, s, key, []byte("x"))
 	}
 	for after, want := range map[string][]string{"": want, want[1000]: want[1001:], want[1004]: nil} {
 		got, err := s.List(t.Context(), "list/", after)
@@ -100,9 +125,31 @@ func listing(t *testing.T, s remote.Store) {
 	if got, err := s.List(t.Context(), "empty/", ""); len(got) != 0 || err != nil {
 		t.Errorf("an empty prefix gave %v, %v", got, err)
 	}
+	if err := s.Delete(t.Context(), want[1:]); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := s.List(t.Context(), "list/", ""); !slices.Equal(got, want[:1]) {
+		t.Errorf("a delete of more than one batch left %d keys, error %v", len(got), err)
+	}
 }
 
-// FailsWith checks that every call on a store fails with want.
+func deleting(t *testing.T, s remote.Store) {
+	for _, key := range []string{"delete/a", "delete/ab", "delete/deeper/c"} {
+		create(t, s, key, []byte(key))
+	}
+	gone := []string{"delete/missing", "delete/a", "never/made", "delete/deeper/c"}
+	for _, keys := range [][]string{nil, gone, gone} {
+		if err := remote.Delete(t.Context(), s, keys); err != nil {
+			t.Fatal(err)
+		}
+	}
+	lacks(t, s, gone...)
+	holds(t, s, "delete/ab", []byte("delete/ab"))
+	create(t, s, "delete/deeper/c", []byte("again"))
+	holds(t, s, "delete/deeper/c", []byte("again"))
+}
+
+// FailsWith checks that every call on a store fails with want, in one line that does not have the word SECRET.
 func FailsWith(t *testing.T, s remote.Store, want error) {
 	t.Helper()
 	_, getErr := s.Get(t.Context(), "a/b")
@@ -110,8 +157,9 @@ func FailsWith(t *testing.T, s remote.Store, want error) {
 	_, listErr := s.List(t.Context(), "a/", "")
 	for call, err := range map[string]error{
 		"Create": s.Create(t.Context(), "a/b", []byte("x")), "Get": getErr, "Range": rangeErr, "List": listErr,
+		"Delete": s.Delete(t.Context(), []string{"a/b"}),
 	} {
-		if !errors.Is(err, want) {
+		if !errors.Is(err, want) || strings.Contains(err.Error(), "SECRET") || strings.Contains(err.Error(), "\n") {
 			t.Errorf("%s: got %v, want %v", call, err, want)
 		}
 	}

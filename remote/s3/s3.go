@@ -13,59 +13,62 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
 
 	"shadowlog/remote"
+	"shadowlog/remote/internal/cloud"
 )
 
-const (
-	defaultRegion = "us-east-1"
-	// Enough for every upload and download at once. The SDK's default is 10.
-	idleConnections = 128
-	// A connection that swallows a request is given up after this long, and the SDK tries another.
-	replyTimeout = 15 * time.Second
-	// The most keys that one request may delete.
-	deleteBatch = 1000
-)
+const defaultRegion = "us-east-1"
 
 // Store implements remote.Store.
 type Store struct {
 	client         *s3.Client
 	bucket, prefix string
+	// endpoint is empty for Amazon.
+	endpoint string
+	sse      encryption
 }
 
 // New returns the store at a location, with credentials from the SDK's usual sources. It sends no request.
 func New(ctx context.Context, at remote.Location) (*Store, error) {
-	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
-		t.MaxIdleConns, t.MaxIdleConnsPerHost = idleConnections, idleConnections
-		t.ResponseHeaderTimeout = replyTimeout
-	})
+	client := awshttp.NewBuildableClient().WithTransportOptions(cloud.Tune)
 	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(at.Region), config.WithDefaultRegion(defaultRegion),
 		config.WithHTTPClient(client), config.WithLogger(logging.Nop{}))
 	if err != nil {
 		return nil, fmt.Errorf("load the AWS configuration: %w", err)
 	}
-	s := &Store{bucket: at.Bucket, prefix: strings.TrimPrefix(at.Path+"/", "/")}
+	s := &Store{bucket: at.Bucket, prefix: cloud.Prefix(at), sse: newEncryption(at.Encryption)}
 	s.client = s3.NewFromConfig(cfg, func(o *s3.Options) {
 		o.Credentials = explainedCredentials{o.Credentials}
-		// Two conditional writes to one key got in each other's way, and neither is known to have won.
-		o.Retryer = retry.AddWithErrorCodes(o.Retryer, "ConditionalRequestConflict")
+		o.Retryer = retry.NewStandard(retryPolicy)
 		if at.Endpoint != "" {
 			o.BaseEndpoint = &at.Endpoint
 		}
 		if o.BaseEndpoint != nil {
-			o.UsePathStyle = true
+			s.endpoint, o.UsePathStyle = *o.BaseEndpoint, true
 			o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 			o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 		}
 	})
 	return s, nil
+}
+
+func retryPolicy(o *retry.StandardOptions) {
+	o.MaxAttempts = cloud.Attempts
+	o.Backoff = retry.BackoffDelayerFunc(func(attempt int, _ error) (time.Duration, error) { return cloud.Pause(max(attempt, 1)), nil })
+	// The SDK's budget of retries runs out just when a prefix is being throttled.
+	o.RateLimiter = ratelimit.None
+	o.Retryables = append(o.Retryables,
+		retry.RetryableHTTPStatusCode{Codes: map[int]struct{}{http.StatusTooManyRequests: {}}},
+		// Two conditional writes to one key got in each other's way, and neither is known to have won.
+		retry.RetryableErrorCode{Codes: map[string]struct{}{"ConditionalRequestConflict": {}}})
 }
 
 // explainedCredentials makes a failed search for credentials recognisable.
@@ -80,6 +83,9 @@ func (c explainedCredentials) Retrieve(ctx context.Context) (aws.Credentials, er
 	}
 	return found, err
 }
+
+// deniedCodes come with a status of 400.
+var deniedCodes = []string{"InvalidToken", "ExpiredToken", "KMS.NotFoundException", "KMS.DisabledException", "KMS.KMSInvalidStateException"}
 
 func (s *Store) explain(key string, err error) error {
 	if err == nil {
@@ -107,22 +113,11 @@ func (s *Store) explain(key string, err error) error {
 			err = remote.ErrShort
 		case code == "InvalidObjectState":
 			err = remote.ErrArchived
-		case status == http.StatusForbidden || status == http.StatusUnauthorized || code == "InvalidToken" || code == "ExpiredToken":
+		case status == http.StatusForbidden || status == http.StatusUnauthorized || slices.Contains(deniedCodes, code):
 			err = fmt.Errorf("%w (%s)", remote.ErrDenied, code)
 		}
 	}
 	return fmt.Errorf("s3://%s/%s%s: %w", s.bucket, s.prefix, key, err)
-}
-
-// Create implements remote.Store.
-func (s *Store) Create(ctx context.Context, key string, data []byte) error {
-	body := newLentBody(data)
-	defer body.revoke()
-	_, err := s.client.PutObject(ctx, &s3.PutObjectInput{
-		Bucket: &s.bucket, Key: new(s.prefix + key), IfNoneMatch: new("*"),
-		Body: body, ContentLength: new(int64(len(data))),
-	})
-	return s.explain(key, err)
 }
 
 // Get implements remote.Store.
@@ -132,11 +127,7 @@ func (s *Store) Get(ctx context.Context, key string) ([]byte, error) {
 		return nil, s.explain(key, err)
 	}
 	defer out.Body.Close()
-	if out.ContentLength == nil {
-		data, err := io.ReadAll(io.LimitReader(out.Body, remote.MaxGet))
-		return data, s.explain(key, err)
-	}
-	data, err := remote.ReadAll(out.Body, *out.ContentLength)
+	data, err := cloud.ReadAll(out.Body, cloud.Size(out.ContentLength))
 	return data, s.explain(key, err)
 }
 
@@ -148,11 +139,8 @@ func (s *Store) Range(ctx context.Context, key string, off, n int64) (io.ReadClo
 	if err != nil {
 		return nil, s.explain(key, err)
 	}
-	if off > 0 && !strings.HasPrefix(aws.ToString(out.ContentRange), fmt.Sprintf("bytes %d-", off)) {
-		_ = out.Body.Close()
-		return nil, s.explain(key, fmt.Errorf("the store did not answer with the range from byte %d: %w", off, remote.ErrShort))
-	}
-	return remote.Exactly(out.Body, out.Body, n), nil
+	body, err := cloud.Ranged(out.Body, aws.ToString(out.ContentRange), off, n)
+	return body, s.explain(key, err)
 }
 
 // List implements remote.Store.
@@ -171,24 +159,4 @@ func (s *Store) List(ctx context.Context, prefix, after string) (keys []string, 
 		}
 	}
 	return slices.DeleteFunc(keys, func(key string) bool { return key <= after }), nil
-}
-
-// Delete implements remote.Store.
-func (s *Store) Delete(ctx context.Context, keys []string) error {
-	for batch := range slices.Chunk(keys, deleteBatch) {
-		objects := make([]types.ObjectIdentifier, len(batch))
-		for i, key := range batch {
-			objects[i].Key = new(s.prefix + key)
-		}
-		out, err := s.client.DeleteObjects(ctx, &s3.DeleteObjectsInput{Bucket: &s.bucket, Delete: &types.Delete{Objects: objects, Quiet: new(true)}})
-		if err != nil {
-			return s.explain(batch[0], err)
-		}
-		for _, failed := range out.Errors {
-			if code := aws.ToString(failed.Code); code != "NoSuchKey" {
-				return s.explain(strings.TrimPrefix(aws.ToString(failed.Key), s.prefix), fmt.Errorf("it was not deleted (%s)", code))
-			}
-		}
-	}
-	return nil
 }

@@ -2,9 +2,7 @@ package s3
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
-	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -21,9 +19,15 @@ func open(t *testing.T, at remote.Location) *Store {
 	return s
 }
 
-func refuse(w http.ResponseWriter, status int, code string) {
-	w.WriteHeader(status)
-	_, _ = fmt.Fprintf(w, "<Error><Code>%s</Code></Error>", code)
+func openStore(t *testing.T, at remote.Location) remote.Store { return open(t, at) }
+
+func TestNetworkContract(t *testing.T) {
+	remotetest.NetworkContract(t, remotetest.FakeS3(t, nil), openStore)
+}
+
+func TestTransfersInPlace(t *testing.T) {
+	remotetest.IsolateAWS(t)
+	remotetest.TransfersInPlace(t, remote.Location{Scheme: remote.SchemeS3}, http.StatusOK, openStore)
 }
 
 func TestContract(t *testing.T) {
@@ -43,7 +47,7 @@ func TestMissingBucketIsNotAMissingObject(t *testing.T) {
 
 func TestWrongCredentialsAreDenied(t *testing.T) {
 	at := remotetest.FakeS3(t, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
-		refuse(w, http.StatusForbidden, "SignatureDoesNotMatch")
+		remotetest.Refuse(w, http.StatusForbidden, "SignatureDoesNotMatch")
 	})
 	remotetest.FailsWith(t, open(t, at), remote.ErrDenied)
 }
@@ -52,7 +56,7 @@ func TestConflictingConditionalWriteIsTriedAgain(t *testing.T) {
 	var tries atomic.Int32
 	s := open(t, remotetest.FakeS3(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if tries.Add(1) == 1 {
-			refuse(w, http.StatusConflict, "ConditionalRequestConflict")
+			remotetest.Refuse(w, http.StatusConflict, "ConditionalRequestConflict")
 			return
 		}
 		next.ServeHTTP(w, r)
@@ -62,24 +66,20 @@ func TestConflictingConditionalWriteIsTriedAgain(t *testing.T) {
 	}
 }
 
-func TestIgnoredRangeGivesNoBytes(t *testing.T) {
-	s := open(t, remotetest.FakeS3(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		r.Header.Del("Range")
-		next.ServeHTTP(w, r)
+func TestMissingKeyWithoutListPermissionIsDeniedAndNotMissing(t *testing.T) {
+	s := open(t, remotetest.FakeS3(t, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		remotetest.Refuse(w, http.StatusForbidden, "AccessDenied")
 	}))
-	if err := s.Create(t.Context(), "k", []byte("0123456789")); err != nil {
+	if _, err := s.Get(t.Context(), "k"); !errors.Is(err, remote.ErrDenied) || errors.Is(err, remote.ErrNotFound) {
 		t.Fatal(err)
-	}
-	if _, err := s.Range(t.Context(), "k", 4, 2); err == nil {
-		t.Fatal("the start of the object passed for its middle")
 	}
 }
 
 func TestArchiveClassIsNamed(t *testing.T) {
 	s := open(t, remotetest.FakeS3(t, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
-		refuse(w, http.StatusForbidden, "InvalidObjectState")
+		remotetest.Refuse(w, http.StatusForbidden, "InvalidObjectState")
 	}))
-	if _, err := s.Get(t.Context(), "k"); errors.Is(err, remote.ErrDenied) || !strings.Contains(err.Error(), "archive storage class") {
+	if _, err := s.Get(t.Context(), "k"); errors.Is(err, remote.ErrDenied) || !errors.Is(err, remote.ErrArchived) {
 		t.Fatal(err)
 	}
 }
