@@ -224,7 +224,7 @@ func (a *archive) name() shadowindex.SegmentID {
 
 // write uploads a segment that has an extent for each run of batches.
 func (a *archive) write(id shadowindex.SegmentID, batches ...[]batch.Batch) []shadowindex.Extent {
-	buf, runs := make([]byte, shadowindex.SegmentHeaderSize), make([]shadowindex.Run, len(batches))
+	buf, runs := bytes.Repeat([]byte{0}, shadowindex.SegmentHeaderSize), make([]shadowindex.Run, len(batches))
 	for i, run := range batches {
 		runs[i].Offset = run[0].BaseOffset()
 		for _, b := range run {

@@ -228,6 +228,10 @@ func (c *cache) prefetch(o region, from, to int64, how access) bool {
 func (c *cache) prefetchOne(o region, from, to int64, how access) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	// A scan asks for the same ranges many times. A hole between two ends that are there is left to its reader.
+	if c.chunks[o.chunkAt(from)] != nil && c.chunks[o.chunkAt(to-1)] != nil {
+		return true
+	}
 	keys := c.absent(o, from, to, how)
 	if len(keys) == 0 {
 		return true

@@ -53,11 +53,16 @@ func (o region) key() chunkKey { return chunkKey{o.cluster, o.id, o.from, o.to -
 // floor rounds a position down to a multiple of step from the region's start.
 func (o region) floor(pos, step int64) int64 { return pos - (pos-o.from)%step }
 
+func (o region) chunkAt(pos int64) chunkKey {
+	pos = o.floor(pos, chunkSize)
+	return chunkKey{o.cluster, o.id, pos, min(chunkSize, o.to-pos)}
+}
+
 // chunks yields those that hold bytes [from, to).
 func (o region) chunks(from, to int64) iter.Seq[chunkKey] {
 	return func(yield func(chunkKey) bool) {
 		for pos := o.floor(from, chunkSize); pos < to; pos += chunkSize {
-			if !yield(chunkKey{o.cluster, o.id, pos, min(chunkSize, o.to-pos)}) {
+			if !yield(o.chunkAt(pos)) {
 				return
 			}
 		}

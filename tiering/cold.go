@@ -55,7 +55,7 @@ func (r *Reader) readCold(ctx context.Context, p *Partition, req Request) (Recor
 	if run.isScan() && run.due <= 0 && v.readAhead(ctx, pieces[0], int64(size), window) {
 		run.due = window.reach / walksPerWindow
 	}
-	v.prefetch(pieces)
+	pieces = v.prefetch(pieces)
 
 	filled, err := v.fill(ctx, pieces, records.Data)
 	next := req.Offset
@@ -115,17 +115,19 @@ func blocksFrom(blocks []shadowindex.Block, offset int64) []shadowindex.Block {
 	return blocks[sort.Search(len(blocks), func(i int) bool { return blocks[i].End > offset }):]
 }
 
-// prefetch starts all of a read's downloads but the first, for which the read itself waits its turn.
-func (v visit) prefetch(pieces []piece) {
+// prefetch starts all of a read's downloads but the first, for which the read itself waits its turn. It leaves
+// out the pieces for which there is no room, since they would load one after another.
+func (v visit) prefetch(pieces []piece) []piece {
 	for i, c := range pieces {
 		o, from := v.p.segmentOf(c.extent), c.pos()
 		if i == 0 {
 			from = o.floor(from, chunkSize) + maxDownload
 		}
 		if !v.cache.prefetch(o, from, c.end(), v.how) {
-			return
+			return pieces[:max(1, i)]
 		}
 	}
+	return pieces
 }
 
 // fill reads and checks blocks, up to the first that it cannot have.

@@ -159,6 +159,10 @@ func (c *cache) deliver(d *download, i int, buf *buffer.Buffer) {
 	}
 	c.coming -= arrived.key.room()
 	c.unread.put(arrived)
+	// The reader that this wakes asks for more at once, and needs the connection.
+	if i == len(d.chunks)-1 {
+		c.ahead--
+	}
 }
 
 // finish fails the chunks that did not arrive, and offers the others to the disk.
@@ -175,7 +179,7 @@ func (c *cache) finish(d *download, err error) {
 	}
 	if d.weight > 0 {
 		c.demanded.Release(d.weight)
-	} else {
+	} else if int(arrived) < len(d.chunks) {
 		c.ahead--
 	}
 	c.offer(d.chunks[:arrived], d.scan)

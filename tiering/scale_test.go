@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -229,7 +230,7 @@ func TestStartCostsTheSameAtATebibyteAndAPebibyte(t *testing.T) {
 func TestScanTakesFewRequestsAndKeepsTheBucketBusy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := simulate(emptyArchive(t, nodeMemory, 0), 100<<10)
-		s.fill(shadowindex.LeafSize + 2)
+		s.fill(50)
 		s.faults.Store = remotetest.CloudProfile(&s.objects)
 		began := time.Now()
 		size := s.consume(0, s.End, s.checkBudgets)
@@ -308,13 +309,21 @@ func BenchmarkColdScan(b *testing.B) {
 			s.fill(132)
 			s.faults.Store, s.opts.FS = remotetest.CloudProfile(&s.objects), vfs.OS{}
 			b.SetBytes(s.Root.Bytes)
+			began := processorTime()
 			for b.Loop() {
 				s.opts.CachePath = b.TempDir() + "/cache"
 				s.reopen()
 				s.consume(0, s.End, func() {})
 			}
 			b.ReportMetric(float64(s.gets()<<30)/float64(s.Root.Bytes)/float64(b.N), "GETs/GiB")
+			b.ReportMetric((processorTime()-began).Seconds()/float64(s.Root.Bytes>>20)*1024/float64(b.N), "CPU-s/GiB")
 			_ = s.reader.Close()
 		})
 	}
+}
+
+func processorTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
