@@ -13,6 +13,7 @@ import (
 
 	"shadowlog/broker/brokertest"
 	"shadowlog/integration/harness"
+	"shadowlog/remote/remotetest"
 )
 
 const (
@@ -38,20 +39,20 @@ func (tp *topic) readWith(t *testing.T, c client, node *harness.Node, role strin
 
 func TestFilesOutliveTheOriginAndItsDisk(t *testing.T) {
 	store := startSeaweedFS(t)
-	own, followed := countTraffic(t, store), countTraffic(t, store)
-	disk, flags := t.TempDir(), []string{"--bucket", own.bucket, "--hot-size", strconv.Itoa(hotSize), "--archive-interval", "200ms"}
+	own, followed := remotetest.NewProxy(t, store), remotetest.NewProxy(t, store)
+	disk, flags := t.TempDir(), []string{"--bucket", own.Location.String(), "--hot-size", strconv.Itoa(hotSize), "--archive-interval", "200ms"}
 	origin := harness.Start(t, append(flags, "--data-dir", disk, "--shards", "2")...)
 	topics := sendSources(t, origin)
 	origin.AwaitArchived()
 	brokertest.Eventually(t, "the hot tier is trimmed", func() bool { return origin.Metric("shadowlog_log_bytes") <= 2*hotSize })
 
 	// Each client reads another topic on each node, so every reader meets every writer, and none finds a warm cache.
-	readAll := func(node *harness.Node, role string, bucket *traffic, turn int) {
+	readAll := func(node *harness.Node, role string, bucket *remotetest.Proxy, turn int) {
 		for i, c := range clients {
 			tp := topics[(i+turn)%len(topics)]
-			ranges, bytes := bucket.ranges.Load(), bucket.rangedBytes.Load()
+			ranges, bytes := bucket.Ranges.Load(), bucket.RangedBytes.Load()
 			tp.readWith(t, c, node, role)
-			ranges, bytes = bucket.ranges.Load()-ranges, bucket.rangedBytes.Load()-bytes
+			ranges, bytes = bucket.Ranges.Load()-ranges, bucket.RangedBytes.Load()-bytes
 			t.Logf("%s read topic %s from the %s: %d ranged GETs, %d bytes", c.name, tp.name, role, ranges, bytes)
 			if bytes < tp.stored/2 {
 				t.Errorf("only %d of the %d bytes of topic %s came from the bucket", bytes, tp.stored, tp.name)
@@ -67,7 +68,7 @@ func TestFilesOutliveTheOriginAndItsDisk(t *testing.T) {
 	if err := os.RemoveAll(disk); err != nil {
 		t.Fatal(err)
 	}
-	replica := harness.Start(t, "--follow", followed.bucket, "--follow-interval", "100ms")
+	replica := harness.Start(t, "--follow", followed.Location.String(), "--follow-interval", "100ms")
 	readAll(replica, "read replica", followed, 1)
 	restored := harness.Start(t, append(flags, "--restore")...)
 	readAll(restored, "restored node", own, 2)
@@ -75,10 +76,10 @@ func TestFilesOutliveTheOriginAndItsDisk(t *testing.T) {
 	for i, c := range clients {
 		writeAfterRestore(t, c, topics[i], restored, replica)
 	}
-	if replica.Stop(); followed.writes.Load() != 0 {
-		t.Errorf("the read replica made %d writes to the origin's bucket", followed.writes.Load())
+	if replica.Stop(); followed.Writes.Load() != 0 {
+		t.Errorf("the read replica made %d writes to the origin's bucket", followed.Writes.Load())
 	}
-	if own.writes.Load() == 0 {
+	if own.Writes.Load() == 0 {
 		t.Error("the proxy counted none of the origin's writes")
 	}
 	restored.Stop()

@@ -5,14 +5,9 @@ package integration
 import (
 	"context"
 	"errors"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -93,64 +88,4 @@ func prepareBucket(ctx context.Context, at remote.Location) error {
 	}
 	attempt := time.Now().Format("150405.000")
 	return errors.Join(store.Create(ctx, attempt+"-1", make([]byte, 1<<20)), store.Create(ctx, attempt+"-2", []byte("x")))
-}
-
-// traffic is what has passed through a proxy in front of a store.
-type traffic struct {
-	// bucket is the URL that leads through the proxy.
-	bucket                      string
-	writes, ranges, rangedBytes atomic.Int64
-}
-
-func countTraffic(t *testing.T, at remote.Location) *traffic {
-	t.Helper()
-	store, err := url.Parse(at.Endpoint)
-	if err != nil {
-		t.Fatal(err)
-	}
-	seen := &traffic{}
-	proxy := httptest.NewServer(&httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) {
-			r.SetURL(store)
-			r.Out.Host = r.In.Host // the signature covers it
-			if r.In.Method != http.MethodGet && r.In.Method != http.MethodHead {
-				seen.writes.Add(1)
-			}
-		},
-		ModifyResponse: func(reply *http.Response) error {
-			if reply.StatusCode == http.StatusPartialContent {
-				seen.ranges.Add(1)
-				seen.rangedBytes.Add(reply.ContentLength)
-			}
-			return nil
-		},
-	})
-	t.Cleanup(proxy.Close)
-	at.Endpoint = proxy.URL
-	seen.bucket = at.String()
-	return seen
-}
-
-func TestSeaweedFS(t *testing.T) {
-	at := startSeaweedFS(t)
-	t.Run("keeps the store contract", func(t *testing.T) {
-		at := at
-		at.Path = "contract"
-		store, err := s3.New(t.Context(), at)
-		if err != nil {
-			t.Fatal(err)
-		}
-		remotetest.Contract(t, store)
-	})
-	for _, variable := range []string{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} {
-		t.Run("a wrong "+variable+" stops the start", func(t *testing.T) {
-			t.Setenv(variable, "mistyped")
-			refuses(t, []string{"--bucket", at.String()}, "access denied", "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-		})
-	}
-	t.Run("a missing bucket stops the start", func(t *testing.T) {
-		at := at
-		at.Bucket = "missing"
-		refuses(t, []string{"--bucket", at.String()}, "no such bucket", "create it")
-	})
 }

@@ -41,7 +41,20 @@ install_java_client() {
 	cp "$pom" "$tools/java/pom.xml"
 }
 
+# install_azurite VERSION
+install_azurite() {
+	# Written last, so it marks a complete install.
+	done_file=$tools/azurite/installed-$1
+	if [ -e "$done_file" ]; then return; fi
+	have npm || fail "npm is missing: install Node.js, version 20 or newer, and run this again"
+	rm -rf "${tools:?}/azurite"
+	mkdir "$tools/azurite"
+	npm install --prefix "$tools/azurite" --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error "azurite@$1"
+	touch "$done_file"
+}
+
 install_from_conda weed seaweedfs 4.18
 install_from_conda docker-compose docker-compose 5.5.1
+install_azurite 3.37.0
 install_kcat
 install_java_client
