@@ -112,7 +112,7 @@ type run struct {
 }
 
 func (b *bucket) segment(level shadowindex.Level, runs ...run) []shadowindex.Extent {
-	data, layout := make([]byte, shadowindex.SegmentHeaderSize), []shadowindex.Run{}
+	data, layout := slices.Repeat([]byte{0}, shadowindex.SegmentHeaderSize), []shadowindex.Run{}
 	for _, r := range runs {
 		before, value := len(data), strings.Repeat("v", r.size)
 		for offset := r.from; offset < r.to; offset += 2 {

@@ -82,8 +82,8 @@ func TestBucketCommandsReadAStoppedCluster(t *testing.T) {
 		}
 	}
 	for want, args := range map[string][]string{
-		`missing: topic "events" partition 0 offsets 0 to `: {"verify", url},
-		`"topic":"events","partition":0,"start":0,`:         {"verify", url, "--json"},
+		`missing: topic "events" partition 0 offsets 0 to`: {"verify", url},
+		`"topic":"events","partition":0,"start":0,`:        {"verify", url, "--json"},
 	} {
 		if out, err := tryBucket(t, args...); err == nil || !strings.Contains(out, want) {
 			t.Errorf("bucket %q gave %v and\n%s", args, err, out)
