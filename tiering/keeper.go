@@ -9,6 +9,8 @@ const (
 	// The most downloads, of scans and of other reads each, that wait for the disk. Waiting keeps no chunk in
 	// memory, so a slow disk saves fewer and holds up no read.
 	maxUnsaved = 512
+	// After saving for a scan, the disk rests this many times as long. The logs need it more.
+	restFactor = 4
 	// The caches are swept this many times in each MaxAge, within these bounds.
 	sweepsPerAge     = 8
 	minSweepInterval = time.Millisecond
@@ -38,9 +40,10 @@ func (c *cache) keep(maxAge time.Duration) {
 	}
 	sweeps := time.NewTicker(interval)
 	defer sweeps.Stop()
+	var rested <-chan time.Time
 	for {
 		scans := c.unsavedScans
-		if len(c.unsaved) > 0 {
+		if len(c.unsaved) > 0 || rested != nil {
 			scans = nil
 		}
 		select {
@@ -49,7 +52,11 @@ func (c *cache) keep(maxAge time.Duration) {
 		case chunks := <-c.unsaved:
 			c.save(chunks, false)
 		case chunks := <-scans:
+			began := time.Now()
 			c.save(chunks, true)
+			rested = time.After(restFactor * time.Since(began))
+		case <-rested:
+			rested = nil
 		case <-sweeps.C:
 			// One interval is for the wait until the next sweep, and one for a chunk's wait for the disk.
 			var cutoff time.Time
