@@ -32,6 +32,7 @@ func openStore(t *testing.T, at remote.Location) remote.Store {
 func keepsTheContracts(t *testing.T, at remote.Location) {
 	at.Path = "contract"
 	t.Run("keeps the store contract", func(t *testing.T) { remotetest.Contract(t, openStore(t, at)) })
+	t.Run("keeps the copy contract", func(t *testing.T) { remotetest.CopyContract(t, openStore(t, at)) })
 	at.Path = "network"
 	t.Run("keeps the network contract", func(t *testing.T) { remotetest.NetworkContract(t, at, openStore) })
 }

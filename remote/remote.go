@@ -70,8 +70,7 @@ type exactReader struct {
 
 func (r *exactReader) Read(p []byte) (int, error) {
 	n, err := r.limited.Read(p)
-	// An error that only wraps io.EOF is a dropped connection.
-	if err == io.EOF && r.limited.N > 0 {
+	if err == io.EOF && r.limited.N > 0 { //nolint:errorlint // an error that only wraps io.EOF is a dropped connection
 		err = ErrShort
 	}
 	return n, err

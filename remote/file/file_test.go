@@ -21,6 +21,8 @@ import (
 
 func TestContract(t *testing.T) { remotetest.Contract(t, New(vfs.OS{}, t.TempDir())) }
 
+func TestCopyContract(t *testing.T) { remotetest.CopyContract(t, New(vfs.OS{}, t.TempDir())) }
+
 func TestMissingFolderIsNeitherEmptyNorCreated(t *testing.T) {
 	root := filepath.Join(t.TempDir(), "unmounted")
 	remotetest.FailsWith(t, New(vfs.OS{}, root), remote.ErrNoBucket)

@@ -145,7 +145,7 @@ func (s *Store) Get(ctx context.Context, key string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer body.Close()
+	defer func() { _ = body.Close() }()
 	data, err := cloud.ReadAll(body, body.Attrs.Size)
 	if err != nil {
 		return nil, s.name(key, err)

@@ -29,6 +29,8 @@ func open(t *testing.T, at remote.Location) remote.Store {
 
 func TestContract(t *testing.T) { remotetest.Contract(t, open(t, gcstest.Serve(t))) }
 
+func TestCopyContract(t *testing.T) { remotetest.CopyContract(t, open(t, gcstest.Serve(t))) }
+
 func TestNetworkContract(t *testing.T) { remotetest.NetworkContract(t, gcstest.Serve(t), open) }
 
 func TestTransfersInPlace(t *testing.T) {

@@ -28,7 +28,6 @@ func Contract(t *testing.T, s remote.Store) {
 	t.Run("one of several writers wins", func(t *testing.T) { race(t, s) })
 	t.Run("listings are complete across pages", func(t *testing.T) { listing(t, s) })
 	t.Run("deleted objects are gone, and missing ones are no error", func(t *testing.T) { deleting(t, s) })
-	t.Run("a copy is whole or absent, and replaces nothing", func(t *testing.T) { copying(t, s) })
 }
 
 func noise(size int) []byte {

@@ -24,7 +24,8 @@ func (b breaking) Range(ctx context.Context, key string, off, n int64) (io.ReadC
 	return remote.Exactly(io.MultiReader(io.LimitReader(body, n/2), iotest.ErrReader(ErrDown)), body, n), nil
 }
 
-func copying(t *testing.T, s remote.Store) {
+// CopyContract checks that remote.Copy makes a whole object or none, and replaces nothing, by each of its ways.
+func CopyContract(t *testing.T, s remote.Store) {
 	const size = 5<<20 + 3
 	data := noise(size)
 	create(t, s, "copy/source", data)

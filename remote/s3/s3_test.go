@@ -21,6 +21,8 @@ func open(t *testing.T, at remote.Location) *Store {
 
 func openStore(t *testing.T, at remote.Location) remote.Store { return open(t, at) }
 
+func TestCopyContract(t *testing.T) { remotetest.CopyContract(t, open(t, remotetest.FakeS3(t, nil))) }
+
 func TestNetworkContract(t *testing.T) {
 	remotetest.NetworkContract(t, remotetest.FakeS3(t, nil), openStore)
 }

@@ -5,9 +5,13 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"shadowlog/internal/vfs/memfs"
 	"shadowlog/remote"
@@ -105,5 +109,23 @@ func TestCopyFromAnotherProviderStartsOverWhenThrottled(t *testing.T) {
 	// One range checks the size, and each attempt takes one more.
 	if got, _ := s.Get(t.Context(), "to"); err != nil || string(got) != data || folder.Ranges.Requests.Load() != 3 {
 		t.Fatalf("got %d bytes in %d ranges, error %v", len(got), folder.Ranges.Requests.Load(), err)
+	}
+}
+
+func TestAmazonGetsChecksumsAfterTheBody(t *testing.T) {
+	server := httptest.NewTLSServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		if signed := r.Header.Get("X-Amz-Content-Sha256"); signed != "STREAMING-UNSIGNED-PAYLOAD-TRAILER" || !strings.Contains(string(body), "x-amz-checksum-") {
+			t.Errorf("%s is signed as %s: %q", r.URL.Path, signed, body)
+		}
+	}))
+	defer server.Close()
+	remotetest.IsolateAWS(t)
+	s := open(t, remote.Location{Bucket: "bucket", Endpoint: server.URL})
+	s.client = s3.New(s.client.Options(), func(o *s3.Options) {
+		o.HTTPClient, o.RequestChecksumCalculation = server.Client(), aws.RequestChecksumCalculationWhenSupported
+	})
+	if err := errors.Join(s.Create(t.Context(), "a", []byte("v")), s.Upload(t.Context(), "b", strings.NewReader("v"), 1)); err != nil {
+		t.Fatal(err)
 	}
 }
