@@ -66,11 +66,11 @@ func expectEverySegmentKnown(t *testing.T, objects *memfs.FS) {
 		})
 	}
 	for _, id := range state.Garbage {
-		known["/"+id.Key()] = true
+		known["/"+id.ID.Key()] = true
 	}
 	for _, p := range state.Partitions {
 		for _, e := range p.Extents {
-			if known["/"+e.Segment.Key()] = true; slices.Contains(state.Garbage, e.Segment) {
+			if known["/"+e.Segment.Key()] = true; slices.ContainsFunc(state.Garbage, func(l shadowindex.Litter) bool { return l.ID == e.Segment }) {
 				t.Errorf("%s is in use and is garbage", e.Segment.Key())
 			}
 		}

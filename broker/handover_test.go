@@ -8,10 +8,12 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker"
 	"shadowlog/broker/brokertest"
 	"shadowlog/remote"
 	"shadowlog/remote/remotetest"
@@ -37,8 +39,11 @@ func awaitMoved(t *testing.T, c *brokertest.Cluster, replicas ...int32) {
 	})
 }
 
+// collecting lets an empty shard go soon, which it does only once it has deleted its garbage.
+func collecting(_ int32, c *broker.Config) { c.Upkeep.Grace = 500 * time.Millisecond }
+
 func TestHandOverCopiesNoHistoryAndKeepsProducersAndEpochs(t *testing.T) {
-	c, w := loaded(t, 3, nil)
+	c, w := loaded(t, 3, func(id int32, c *broker.Config) { collecting(id, c); c.Upkeep.SettleSize = 32 << 10 })
 	w.Write(100, 50_000)
 	c.Start(c.Describe())
 	replica := brokertest.Start(t, brokertest.ReplicaConfig(c.Bucket))
@@ -169,7 +174,7 @@ func TestReadReplicaNeverGoesBackWhicheverChainOfAHandOverIsLate(t *testing.T) {
 
 func TestDedicatedPartitionsHaveAShardEachAndMoveWithIt(t *testing.T) {
 	t.Parallel()
-	c := brokertest.StartCluster(t, 4, nil)
+	c := brokertest.StartCluster(t, 4, collecting)
 	shards := func() (leads int) {
 		for _, n := range c.Any().List().Nodes {
 			leads += n.Leads

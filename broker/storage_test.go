@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -173,11 +174,10 @@ func TestRetentionByTimeAndSize(t *testing.T) {
 	}
 	for name, configs := range settings {
 		k.Create(name, 1, configs...)
-		old := batchtest.Record{Key: "a", Time: now - 2*hour, Value: "old"}
 		if name == "untimed" {
-			old.Time = -1
+			k.put(t, name, batchtest.Record{Time: -1, Value: "untimed"})
 		}
-		k.put(t, name, old, batchtest.Record{Key: "b", Time: now, Value: "new"}, batchtest.Record{Key: "c", Time: now - 2*hour, Value: "late"})
+		k.put(t, name, batchtest.Record{Key: "a", Time: now - 2*hour, Value: "old"}, batchtest.Record{Key: "b", Time: now, Value: "new"}, batchtest.Record{Key: "c", Time: now - 2*hour, Value: "late"})
 	}
 	k.Create(topic, 1, "retention.bytes", "20000")
 	log := write(k.Client, nil, 100, 1000)
@@ -192,7 +192,7 @@ func TestRetentionByTimeAndSize(t *testing.T) {
 		t.Fatalf("only %d records of 1 kB are left", left)
 	}
 	k.awaitValues(t, "compact-only", "old", "new", "late")
-	k.awaitValues(t, "untimed", "old", "new", "late")
+	k.awaitValues(t, "untimed", "untimed", "old", "new", "late")
 }
 
 func TestLocalRetentionSendsReadsToTheBucketOnlyOnceTheyAreThere(t *testing.T) {
@@ -339,8 +339,8 @@ func TestOldCopyOfADataDirectoryDeletesNothingAndForksNothing(t *testing.T) {
 	k.Create(topic, 1)
 	log := write(k.Client, nil, 1, 10)
 	k.Shutdown()
-	old := k.config
-	old.FS, k.config.FS = diskOf(k.config).PowerCycle(nil), diskOf(k.config).PowerCycle(nil)
+	old, rng := k.config, rand.New(rand.NewPCG(1, 1))
+	old.FS, k.config.FS = diskOf(k.config).PowerCycle(rng), diskOf(k.config).PowerCycle(rng)
 	k.Node = brokertest.Start(t, k.config)
 	k.Client = k.Dial()
 	brokertest.Eventually(t, "its next manifests have been collected", func() bool {

@@ -109,7 +109,7 @@ type Partition struct {
 	ForgottenBelow int64
 	Epochs         Epochs
 	Producers      map[int64]Producer
-	// UntimedAt is when a record with no timestamp was last written, or 0. Retention goes by that for those.
+	// UntimedAt is when a batch with no timestamps was last written, or 0. Retention goes by that for those.
 	UntimedAt int64
 	Index
 	Chores

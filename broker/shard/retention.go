@@ -160,7 +160,7 @@ func (r *retainer) look(ctx context.Context, p *tiering.Partition, limits *topic
 	if keep < 0 || keep >= now || now < last.due {
 		return start, nil
 	}
-	// Records with no timestamp cannot be found by time, so they hold the partition back until the last has expired.
+	// Batches with no timestamps cannot be found by time, so they hold the partition back until the last has expired.
 	untimedAt := look(r.machine, func(s *state) int64 {
 		if live := s.partitions[p.ID]; live != nil {
 			return live.UntimedAt
