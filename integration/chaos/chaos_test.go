@@ -23,7 +23,7 @@ var (
 func build(t *testing.T, flags ...string) string {
 	t.Helper()
 	binary := filepath.Join(t.TempDir(), "shadowlog")
-	cmd := exec.CommandContext(t.Context(), "go", slices.Concat([]string{"build", "-tags", "faults", "-o", binary}, flags, []string{"./cmd/shadowlog"})...)
+	cmd := exec.CommandContext(t.Context(), "go", slices.Concat([]string{"build", "-tags", "disable_grpc_modules,faults", "-o", binary}, flags, []string{"./cmd/shadowlog"})...)
 	cmd.Dir = harness.Path(t)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("go build: %v\n%s", err, out)
@@ -43,6 +43,11 @@ func TestFaultsCauseNoAnomaly(t *testing.T) {
 	for _, k := range kinds {
 		if *timeFlag == 0 && result.Injected[k] == 0 {
 			t.Errorf("the tour could not inject: %s", k)
+		}
+	}
+	for _, tally := range result.Upkeep {
+		if *timeFlag == 0 && tally.Count == 0 {
+			t.Errorf("the tour had no %s", tally.What)
 		}
 	}
 }

@@ -4,6 +4,9 @@
 // the nodes are ready. Now and then the cluster must also heal and every client get on. At the end it is read in
 // full, and so is a new read replica. A seed fixes the rounds, but not how the nodes' work interleaves with them.
 //
+// Upkeep is scaled down, so that merging, paging, retention, compaction, deletion and the scrub all meet the faults.
+// No fault harms an object, so any damage that a node or a client reports is an anomaly.
+//
 // Each fault has a goroutine for the length of its round, and a node to itself.
 //
 //	history   the events of a run, and the checker

@@ -47,8 +47,8 @@ func drain(s *strike) error {
 // well make that fail throughout.
 func (s *strike) reassign(choose func(from []int32) []int32) (done bool) {
 	topic := load.Topics[0]
-	if s.random.IntN(4) == 0 {
-		topic = load.Topics[1]
+	if n := s.random.IntN(2 * len(load.Topics)); n < len(load.Topics) {
+		topic = load.Topics[n]
 	}
 	partition := s.random.Int32N(topic.Partitions)
 	for deadline := time.Now().Add(s.Length); ; time.Sleep(retryEvery) {

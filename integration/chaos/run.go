@@ -39,6 +39,7 @@ type Options struct {
 type Result struct {
 	Anomalies history.Report
 	Injected  map[*Kind]int
+	Upkeep    []Tally
 }
 
 type run struct {
@@ -47,6 +48,7 @@ type run struct {
 	cluster  *cluster.Cluster
 	load     *load.Load
 	casualty casualty
+	watch    *watch
 
 	mu       sync.Mutex
 	injected map[*Kind]int
@@ -75,14 +77,17 @@ func Run(t testing.TB, opts Options) Result {
 	}
 	r.load = load.Start(r.history, clients)
 	t.Cleanup(r.load.Close)
+	r.watch = startWatch(r.cluster, r.load)
+	t.Cleanup(r.watch.stop)
 
 	r.playAll(opts)
 	r.finish()
+	r.watch.stop()
 	r.load.Close()
 	r.cluster.Stop()
 	r.history.Exits = r.cluster.Exits()
-	result := Result{history.Check(r.history), r.injected}
-	r.say(r.summary(opts.Seed, result.Anomalies))
+	result := Result{history.Check(r.history), r.injected, r.upkeep()}
+	r.say(r.summary(opts.Seed, result))
 	return result
 }
 
@@ -171,7 +176,9 @@ func (r *run) finish() {
 	defer reading.Wait()
 	reading.Go(r.load.AwaitTails)
 	reading.Go(func() { r.load.ReadInFull(history.Cluster, r.cluster.Seeds...) })
+	reading.Go(func() { r.load.PassInFull(history.Cluster, r.cluster.Seeds...) })
 	r.note(r.cluster.AwaitReady(fresh))
+	reading.Go(func() { r.load.PassInFull(history.Replica, fresh.Kafka) })
 	r.load.ReadInFull(history.Replica, fresh.Kafka)
 }
 

@@ -7,7 +7,7 @@ import (
 	"shadowlog/integration/chaos/history"
 )
 
-func (r *run) summary(seed uint64, anomalies history.Report) string {
+func (r *run) summary(seed uint64, result Result) string {
 	var text strings.Builder
 	row := func(n int, what string) { fmt.Fprintf(&text, "%9d  %s\n", n, what) }
 	fmt.Fprintf(&text, "summary of seed %d\n", seed)
@@ -39,6 +39,10 @@ func (r *run) summary(seed uint64, anomalies history.Report) string {
 	row(polled[history.Cluster], "records polled from the cluster")
 	row(polled[history.Replica], "records polled from read replicas")
 	row(len(r.history.Probes), "latest offsets")
-	row(len(anomalies), "kinds of anomaly")
-	return text.String() + anomalies.String()
+	row(len(r.history.Passes), "passes over partitions with retention or compaction\n")
+	for _, tally := range result.Upkeep {
+		row(tally.Count, tally.What)
+	}
+	row(len(result.Anomalies), "kinds of anomaly")
+	return text.String() + result.Anomalies.String()
 }

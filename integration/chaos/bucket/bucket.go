@@ -44,6 +44,7 @@ type outage struct {
 type Server struct {
 	Location remote.Location
 	s3       http.Handler
+	objects  *files
 
 	mu      sync.Mutex
 	outages []outage
@@ -57,11 +58,18 @@ func Serve(t testing.TB, dir string) *Server {
 	if err := objects.CreateBucket(name); err != nil {
 		t.Fatal(err)
 	}
-	s := &Server{s3: gofakes3.New(objects).Server()}
+	s := &Server{s3: gofakes3.New(objects).Server(), objects: objects}
 	server := httptest.NewServer(s)
 	t.Cleanup(server.Close)
 	s.Location = remote.Location{Scheme: remote.SchemeS3, Bucket: name, Path: "origin", Endpoint: server.URL}
 	return s
+}
+
+// Counts returns what has been done to the bucket so far.
+func (s *Server) Counts() Counts {
+	s.objects.mu.RLock()
+	defer s.objects.mu.RUnlock()
+	return s.objects.counts
 }
 
 // Fail starts an outage, which must be ended before the test is. Of several, the newest counts.
@@ -104,5 +112,16 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		s.s3.ServeHTTP(httptest.NewRecorder(), r)
 		panic(http.ErrAbortHandler)
 	}
-	s.s3.ServeHTTP(w, r)
+	s.s3.ServeHTTP(abortingWriter{w}, r)
+}
+
+// abortingWriter ends a request whose sender is gone. gofakes3 would answer it a second time, which is logged.
+type abortingWriter struct{ http.ResponseWriter }
+
+func (w abortingWriter) Write(data []byte) (int, error) {
+	n, err := w.ResponseWriter.Write(data)
+	if err != nil {
+		panic(http.ErrAbortHandler)
+	}
+	return n, nil
 }

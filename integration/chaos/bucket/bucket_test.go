@@ -3,7 +3,11 @@ package bucket
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -40,6 +44,26 @@ func TestErrorsStoreNothing(t *testing.T) {
 	end()
 	if get, err := ask(t.Context(), s, http.MethodGet); put < 500 || get != http.StatusNotFound {
 		t.Fatalf("PUT gave %d, and GET %d, error %v", put, get, err)
+	}
+}
+
+func TestBatchDeleteRemovesTheFileUnlessTheBucketFails(t *testing.T) {
+	dir := t.TempDir()
+	s := Serve(t, dir)
+	deleted := func() bool {
+		req := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/"+name+"?delete", strings.NewReader("<Delete><Object><Key>key</Key></Object></Delete>"))
+		s.ServeHTTP(httptest.NewRecorder(), req)
+		_, err := os.Stat(filepath.Join(dir, "key"))
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	if _, err := ask(t.Context(), s, http.MethodPut); err != nil {
+		t.Fatal(err)
+	}
+	end := s.Fail(Errors)
+	during := deleted()
+	end()
+	if after, again := deleted(), deleted(); during || !after || !again || s.Counts() != (Counts{OthersDeleted: 1}) {
+		t.Fatalf("deleted during the outage: %t, and after it: %t; counted %+v", during, after, s.Counts())
 	}
 }
 

@@ -2,10 +2,13 @@ package bucket
 
 import (
 	"bytes"
+	"errors"
 	"io"
+	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 
 	"github.com/johannesboyne/gofakes3"
@@ -15,8 +18,40 @@ import (
 // makes listings, whose sizes are all 0.
 type files struct {
 	gofakes3.Backend
-	dir string
-	mu  sync.RWMutex
+	dir    string
+	mu     sync.RWMutex
+	counts Counts
+}
+
+// Counts are of objects, over the bucket's whole life.
+type Counts struct{ PagesWritten, SegmentsDeleted, OthersDeleted int }
+
+func (f *files) DeleteObject(bucket, key string) (gofakes3.ObjectDeleteResult, error) {
+	if !filepath.IsLocal(key) {
+		return gofakes3.ObjectDeleteResult{}, gofakes3.ErrInvalidURI
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch err := os.Remove(filepath.Join(f.dir, key)); {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		return gofakes3.ObjectDeleteResult{}, err
+	case strings.Contains(key, "/segments/"):
+		f.counts.SegmentsDeleted++
+	default:
+		f.counts.OthersDeleted++
+	}
+	return f.Backend.DeleteObject(bucket, key)
+}
+
+func (f *files) DeleteMulti(bucket string, keys ...string) (result gofakes3.MultiDeleteResult, _ error) {
+	for _, key := range keys {
+		if _, err := f.DeleteObject(bucket, key); err != nil {
+			return result, err
+		}
+		result.Deleted = append(result.Deleted, gofakes3.ObjectID{Key: key})
+	}
+	return result, nil
 }
 
 func (f *files) PutObject(bucket, key string, _ map[string]string, input io.Reader, size int64,
@@ -37,6 +72,9 @@ func (f *files) PutObject(bucket, key string, _ map[string]string, input io.Read
 	defer f.mu.Unlock()
 	if result, err = f.Backend.PutObject(bucket, key, map[string]string{}, http.NoBody, 0, conditions); err != nil {
 		return result, err
+	}
+	if strings.Contains(key, "/pages/") {
+		f.counts.PagesWritten++
 	}
 	return result, os.WriteFile(path, body, 0o640)
 }

@@ -35,11 +35,12 @@ var Racks = []string{"a", "b", "c"}
 // ErrStuck means that the product did not do something in time.
 var ErrStuck = errors.New("ran out of patience")
 
-// Sizes and times are small, so that seals, trims, snapshots, balancing and replacing all happen between faults.
+// Sizes and times are small, so that seals, trims, snapshots, balancing, replacing and upkeep all happen between faults.
 var everyNode = []string{
 	"--shards", "2", "--hot-size", "1MiB", "--cache-size", "8MiB", "--disk-reserve", "16MiB", "--auto-create-topics=false",
 	"--archive-interval", "400ms", "--follow-interval", "200ms", "--shutdown-timeout", "3s",
 	"--balance-interval", "2s", "--replace-after", "5s",
+	"--delete-grace", "4s", "--purge-after", "3s", "--scrub-rate", "16MiB",
 }
 
 // Options configure a Cluster.

@@ -38,7 +38,7 @@ func refusal(code int16, message *string) error {
 func (c *Cluster) CreateTopics() error {
 	for _, topic := range load.Topics {
 		wanted := kmsg.CreateTopicsRequestTopic{Topic: topic.Name, NumPartitions: topic.Partitions, ReplicationFactor: -1}
-		for name, value := range topic.Configs {
+		for name, value := range topic.Configs() {
 			wanted.Configs = append(wanted.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
 		}
 		req := kmsg.NewPtrCreateTopicsRequest()

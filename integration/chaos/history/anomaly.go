@@ -31,6 +31,11 @@ const (
 	ReplicaDiffers Kind = "replica differs"
 	ReplicaBehind  Kind = "replica never caught up"
 	BadExit        Kind = "bad exit"
+	Corrupt        Kind = "fetch gave CORRUPT_MESSAGE"
+	Damaged        Kind = "damaged extents"
+	StartWentBack  Kind = "start offset went back"
+	RemovedEarly   Kind = "record removed within its retention"
+	Resurrected    Kind = "deleted key came back"
 )
 
 const maxExamples = 5

@@ -32,8 +32,8 @@ type checker struct {
 	ends map[Partition]int64
 }
 
-// Check returns the anomalies in a finished history. It assumes no transactions, compaction or retention, so a
-// partition has a record at every offset from 0 to its end.
+// Check returns the anomalies in a finished history. It assumes no transactions, so a partition with no Policy has a
+// record at every offset from 0 to its end.
 func Check(h *History) Report {
 	c := &checker{History: h, report: Report{}, recordAt: map[place]Record{}, placeOf: map[Record]place{}, ends: map[Partition]int64{}}
 	maps.Copy(c.ends, h.Ends)
@@ -45,11 +45,17 @@ func Check(h *History) Report {
 				c.checkRecords(r)
 			}
 		}
+		for _, pass := range h.Passes {
+			if pass.Site == site {
+				c.checkRecords(&pass.Reader)
+			}
+		}
 	}
 	places := slices.SortedFunc(maps.Keys(c.recordAt), comparePlaces)
 	c.checkOrder(places)
 	c.checkSurvival(places)
 	c.checkProgress()
+	c.checkPruned(places)
 	c.checkProbes()
 	c.checkExits()
 	for _, i := range h.Incidents {
@@ -173,6 +179,9 @@ func (c *checker) checkSurvival(places []place) {
 		}
 	}
 	missing := func(record Record, at place) {
+		if c.isPruned(at.partition) {
+			return
+		}
 		survivors[record] = true // counts once
 		kind := Undelivered
 		if end, listed := c.Ends[at.partition]; at.offset < reached[at.partition] || listed && at.offset >= end {
@@ -205,7 +214,7 @@ func (c *checker) checkSurvival(places []place) {
 func (c *checker) checkProgress() {
 	for _, r := range c.Readers {
 		for _, p := range sortedKeys(c.ends) {
-			if r.Role != Sample && r.Next(p) < c.ends[p] {
+			if r.Role != Sample && !c.isPruned(p) && r.Next(p) < c.ends[p] {
 				c.report.add(r.Site.Lagging(), func() string { return fmt.Sprintf("%s stopped at %s of %d", r.Name, place{p, r.Next(p)}, c.ends[p]) })
 			}
 		}

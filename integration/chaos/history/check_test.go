@@ -1,7 +1,6 @@
 package history
 
 import (
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -18,11 +17,15 @@ const (
 	sample
 )
 
+func acknowledged(offset int64, at time.Duration) Send {
+	return Send{Outcome: Acknowledged, Offset: offset, At: at}
+}
+
 func sound() *History {
 	h := &History{
 		Sends: [][]Send{
-			{{0, Acknowledged, 0, 1 * time.Second}, {0, Acknowledged, 1, 2 * time.Second}},
-			{{0, Acknowledged, 2, 3 * time.Second}, {Outcome: Unknown}, {Outcome: Refused}, {Outcome: Unknown}},
+			{acknowledged(0, 1*time.Second), acknowledged(1, 2*time.Second)},
+			{acknowledged(2, 3*time.Second), {Outcome: Unknown}, {Outcome: Refused}, {Outcome: Unknown}},
 		},
 		Readers: []*Reader{
 			{Site: Cluster, Role: Tail}, {Site: Cluster, Role: Final}, {Site: Replica, Role: Tail}, {Site: Replica, Role: Final},
@@ -66,10 +69,7 @@ func TestEachPlantedAnomalyIsFoundAndNothingElse(t *testing.T) {
 		return func(h *History) { h.Incidents = []Incident{{Kind: kind}} }
 	}
 	exit := func(e Exit) func(*History) { return func(h *History) { h.Exits = append(h.Exits, e) } }
-	for name, test := range map[string]struct {
-		plant func(*History)
-		want  []Kind
-	}{
+	planted{
 		"an acknowledged tail is gone": {func(h *History) {
 			h.everyoneReads(a, b)
 			h.Probes = nil
@@ -80,7 +80,7 @@ func TestEachPlantedAnomalyIsFoundAndNothingElse(t *testing.T) {
 			h.Ends[0] = 3
 		}, []Kind{Lost, StuckConsumer}},
 		"two records are acknowledged at one offset": {func(h *History) {
-			h.Sends = append(h.Sends, []Send{{0, Acknowledged, 2, 3 * time.Second}})
+			h.Sends = append(h.Sends, []Send{acknowledged(2, 3*time.Second)})
 		}, []Kind{Lost, Conflict}},
 		"the final read cannot get a record": {func(h *History) { h.reads(clusterFinal, a, b) }, []Kind{Undelivered, StuckConsumer}},
 		"there is no final read":             {func(h *History) { h.Readers[clusterFinal].Role = Sample }, []Kind{Undelivered}},
@@ -118,16 +118,7 @@ func TestEachPlantedAnomalyIsFoundAndNothingElse(t *testing.T) {
 		"a node exits unasked":           {exit(Exit{Cause: Unasked}), []Kind{BadExit}},
 		"a node fails on SIGTERM":        {exit(Exit{Cause: Terminated, Code: 1}), []Kind{BadExit}},
 		"a node panics as it is killed":  {exit(Exit{Cause: Killed, Code: -1, Panicked: true}), []Kind{BadExit}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			h := sound()
-			test.plant(h)
-			slices.Sort(test.want)
-			if report := Check(h); !slices.Equal(report.Kinds(), test.want) {
-				t.Fatalf("want %q, got:\n%s", test.want, report)
-			}
-		})
-	}
+	}.run(t, sound)
 }
 
 func TestReportCountsEveryCaseAndShowsAFew(t *testing.T) {

@@ -15,6 +15,10 @@ type History struct {
 	Sends   [][]Send
 	Readers []*Reader
 	Probes  []Probe
+	// Policies has the partitions that may lose records. Passes read those, and Readers all others.
+	Policies map[Partition]Policy
+	Passes   []*Pass
+	Starts   []Start
 	// Ends are the latest offsets that the healed cluster gave once the producers had stopped.
 	Ends      map[Partition]int64
 	Exits     []Exit
@@ -58,6 +62,7 @@ type Send struct {
 	Outcome   Outcome
 	Offset    int64
 	At        time.Duration
+	Content
 }
 
 // Site is where a client connects.

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"slices"
 )
 
 // WriteText writes one event a line, to be searched for a record such as 2/917 or a place such as p3@120.
@@ -27,7 +28,15 @@ func (h *History) WriteText(to io.Writer) error {
 	for _, p := range h.Probes {
 		line(fmt.Sprintf("latest %s %s node %d %s", h.clock(p.Began), p.Site, p.Node, place{p.Partition, p.Latest}))
 	}
-	for _, r := range h.Readers {
+	for _, s := range h.Starts {
+		line(fmt.Sprintf("start %s to %s %s node %d %s", h.clock(s.Began), h.clock(s.Ended), s.Site, s.Node, place{s.Partition, s.Offset}))
+	}
+	readers := slices.Clone(h.Readers)
+	for _, pass := range h.Passes {
+		line(fmt.Sprintf("pass %s %s %s from %s to %d", h.clock(pass.Ended), pass.Name, pass.Role, place{pass.Partition, pass.From}, pass.Reached))
+		readers = append(readers, &pass.Reader)
+	}
+	for _, r := range readers {
 		r.each(func(at place, record Record) { line(fmt.Sprintf("poll %s %s %s", r.Name, record, at)) })
 	}
 	return w.Flush()

@@ -7,6 +7,7 @@ import (
 	"context"
 	"net"
 	"os"
+	"time"
 
 	"shadowlog/broker"
 	"shadowlog/integration/chaos/disk"
@@ -19,8 +20,11 @@ const (
 	RelayVariable   = "CHAOS_RELAY"
 )
 
-// Adjust changes a node's configuration as the environment says.
+// Adjust changes a node's configuration as the environment says, and scales down the upkeep that has no flags.
 func Adjust(config *broker.Config) error {
+	// This is about what a seal holds of one partition, so some extents settle at once and the rest by merging.
+	config.Upkeep.SettleSize = 3 << 10
+	config.Upkeep.MergeAfter, config.Upkeep.ScrubPause, config.CheckpointEvery = time.Second, 2*time.Second, 16
 	if relay := os.Getenv(RelayVariable); relay != "" {
 		self := config.RPCListen
 		config.Dial = func(ctx context.Context, address string) (net.Conn, error) {

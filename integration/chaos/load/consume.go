@@ -31,8 +31,8 @@ type consumer struct {
 	client *kgo.Client
 }
 
-func allPartitions() (all []history.Partition) {
-	for p := range history.Partition(partitionCount) {
+func allWhole() (all []history.Partition) {
+	for p := range history.Partition(wholePartitions) {
 		all = append(all, p)
 	}
 	return all
@@ -42,10 +42,10 @@ func (l *Load) newConsumer(r *history.Reader, seeds []string, rack string, parti
 	from := map[string]map[int32]kgo.Offset{}
 	for _, p := range partitions {
 		topic, partition := locate(p)
-		if from[topic] == nil {
-			from[topic] = map[int32]kgo.Offset{}
+		if from[topic.Name] == nil {
+			from[topic.Name] = map[int32]kgo.Offset{}
 		}
-		from[topic][partition] = kgo.NewOffset().At(r.From)
+		from[topic.Name][partition] = kgo.NewOffset().At(r.From)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -54,8 +54,9 @@ func (l *Load) newConsumer(r *history.Reader, seeds []string, rack string, parti
 	if r.Role == history.Tail {
 		l.tails = append(l.tails, r)
 	}
+	// By default the client hides every retriable error, CORRUPT_MESSAGE among them.
 	return &consumer{r, l, NewClient(seeds, kgo.ConsumePartitions(from), kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.Rack(rack),
-		kgo.FetchMaxWait(250*time.Millisecond), kgo.RecheckPreferredReplicaInterval(10*time.Second))}
+		kgo.KeepRetryableFetchErrors(), kgo.FetchMaxWait(250*time.Millisecond), kgo.RecheckPreferredReplicaInterval(10*time.Second))}
 }
 
 // poll reports whether it got any record.
@@ -85,7 +86,7 @@ func classify(err error) history.Kind {
 	case errors.Is(err, kerr.OffsetOutOfRange):
 		return history.OutOfRange
 	case errors.Is(err, kerr.CorruptMessage): // Kafka calls it retriable, but a sound copy exists
-		return history.ClientError
+		return history.Corrupt
 	case kerr.IsRetriable(err) || errors.As(err, &network) || errors.Is(err, io.EOF) || errors.Is(err, context.Canceled):
 		return ""
 	}
@@ -93,7 +94,7 @@ func classify(err error) history.Kind {
 }
 
 func (l *Load) startTail(site history.Site, rack string) {
-	c := l.newConsumer(&history.Reader{Site: site, Role: history.Tail}, l.seeds(site), rack, allPartitions()...)
+	c := l.newConsumer(&history.Reader{Site: site, Role: history.Tail}, l.seeds(site), rack, allWhole()...)
 	l.running.Go(func() {
 		defer c.client.Close()
 		for wake.Sleep(l.ctx, pollEvery) {
@@ -107,7 +108,7 @@ func (l *Load) startSamples(site history.Site) {
 	random := l.newRandom()
 	l.running.Go(func() {
 		for wake.Sleep(l.ctx, sampleEvery) {
-			p, rack := anyPartition(random), ""
+			p, rack := anyWhole(random), ""
 			if site == history.Cluster && random.IntN(2) == 0 {
 				rack = l.opts.Racks[random.IntN(len(l.opts.Racks))]
 			}
@@ -137,10 +138,10 @@ func (l *Load) served(site history.Site, p history.Partition) (end int64) {
 	return end
 }
 
-// ReadInFull reads every partition to its end with a new consumer, and gives up when it gets nothing for as long
+// ReadInFull reads every whole partition to its end with a new consumer, and gives up when it gets nothing for as long
 // as the patience. FindEnds comes first.
 func (l *Load) ReadInFull(site history.Site, seeds ...string) {
-	c := l.newConsumer(&history.Reader{Site: site, Role: history.Final}, seeds, "", allPartitions()...)
+	c := l.newConsumer(&history.Reader{Site: site, Role: history.Final}, seeds, "", allWhole()...)
 	defer c.client.Close()
 	for deadline := time.Now().Add(l.opts.Patience); l.short(c.Reader) && time.Now().Before(deadline); {
 		ctx, cancel := context.WithDeadline(l.ctx, deadline)
@@ -164,7 +165,7 @@ func (l *Load) AwaitTails() {
 func (l *Load) short(r *history.Reader) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.ContainsFunc(allPartitions(), func(p history.Partition) bool {
+	return slices.ContainsFunc(allWhole(), func(p history.Partition) bool {
 		end, listed := l.history.Ends[p]
 		if !listed {
 			end = l.acknowledged[p]

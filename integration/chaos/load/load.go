@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	producers = 4
+	producers = 6
 	// A client that fails again and again would otherwise fill the memory.
 	maxIncidents = 1000
 )
@@ -61,6 +61,11 @@ func Start(h *history.History, opts Options) *Load {
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.writing, l.stopWriting = context.WithCancel(l.ctx)
 	h.Sends = make([][]history.Send, producers+len(opts.Nodes))
+	h.Policies = map[history.Partition]history.Policy{}
+	for _, p := range allPruned() {
+		topic, _ := locate(p)
+		h.Policies[p] = topic.Policy
+	}
 	for producer := range uint32(producers) {
 		l.startProducer(producer)
 	}
@@ -76,6 +81,8 @@ func Start(h *history.History, opts Options) *Load {
 	l.startTail(history.Replica, "")
 	l.startSamples(history.Cluster)
 	l.startSamples(history.Replica)
+	l.startPasses(history.Cluster)
+	l.startPasses(history.Replica)
 	return l
 }
 
@@ -143,7 +150,7 @@ func (l *Load) AwaitProgress() {
 	l.mu.Unlock()
 	l.await(func() (history.Kind, string) {
 		for _, r := range l.tails {
-			for p, end := range ends {
+			for p, end := range ends[:wholePartitions] {
 				if next := r.Next(history.Partition(p)); next < end {
 					return r.Site.Lagging(), fmt.Sprintf("%s is at p%d@%d of %d", r.Name, p, next, end)
 				}

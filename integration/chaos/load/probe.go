@@ -12,17 +12,21 @@ import (
 	"shadowlog/internal/wake"
 )
 
-const probeEvery = 200 * time.Millisecond
+const (
+	probeEvery = 200 * time.Millisecond
+	// The timestamps that ask ListOffsets for either end.
+	latest, earliest = -1, -2
+)
 
-// latest returns the partitions for which there was an answer.
-func latest(ctx context.Context, from kmsg.Requestor) map[history.Partition]int64 {
+// listOffsets returns the partitions for which there was an answer.
+func listOffsets(ctx context.Context, from kmsg.Requestor, which int64, topics ...Topic) map[history.Partition]int64 {
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.TimeoutMillis = 1000
-	for _, topic := range Topics {
+	for _, topic := range topics {
 		asked := kmsg.ListOffsetsRequestTopic{Topic: topic.Name}
 		for partition := range topic.Partitions {
 			p := kmsg.NewListOffsetsRequestTopicPartition()
-			p.Partition, p.Timestamp = partition, -1
+			p.Partition, p.Timestamp = partition, which
 			asked.Partitions = append(asked.Partitions, p)
 		}
 		req.Topics = append(req.Topics, asked)
@@ -47,14 +51,26 @@ func (l *Load) startProbes(site history.Site, node Node) {
 		defer client.Close()
 		for wake.Sleep(l.ctx, probeEvery) {
 			began := l.now()
-			ends := latest(l.ctx, client.SeedBrokers()[0])
+			ends := listOffsets(l.ctx, client.SeedBrokers()[0], latest, Topics...)
 			l.mu.Lock()
 			for p, end := range ends {
 				l.history.Probes = append(l.history.Probes, history.Probe{Site: site, Node: node.ID, Partition: p, Began: began, Latest: end})
 			}
 			l.mu.Unlock()
+			l.findStarts(client.SeedBrokers()[0], site, node.ID, Pruned...)
 		}
 	})
+}
+
+func (l *Load) findStarts(from kmsg.Requestor, site history.Site, node int32, topics ...Topic) map[history.Partition]int64 {
+	began := l.now()
+	starts := listOffsets(l.ctx, from, earliest, topics...)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for p, start := range starts {
+		l.history.Starts = append(l.history.Starts, history.Start{Site: site, Node: node, Partition: p, Began: began, Ended: l.now(), Offset: start})
+	}
+	return starts
 }
 
 // FindEnds asks the healed cluster where each partition ends. Every send must have been answered, or given up on.
@@ -65,7 +81,7 @@ func (l *Load) FindEnds() {
 	defer cancel()
 	ends := map[history.Partition]int64{}
 	for len(ends) < partitionCount && wake.Sleep(ctx, probeEvery) {
-		maps.Copy(ends, latest(ctx, client))
+		maps.Copy(ends, listOffsets(ctx, client, latest, Topics...))
 	}
 	if len(ends) < partitionCount {
 		l.Incident(history.StuckCluster, fmt.Sprintf("only %d of %d partitions gave their latest offset", len(ends), partitionCount))

@@ -28,7 +28,19 @@ const (
 	produceVersion = 12
 )
 
-var codecs = [producers]kgo.CompressionCodec{kgo.NoCompression(), kgo.NoCompression(), kgo.SnappyCompression(), kgo.Lz4Compression()}
+// writers gives each producer a codec, and the partitions from one number up to another. The check of retention
+// needs partitions with one producer and no compression.
+var writers = [producers]struct {
+	codec    kgo.CompressionCodec
+	from, to int
+}{
+	{kgo.NoCompression(), 0, wholePartitions},
+	{kgo.NoCompression(), 0, wholePartitions},
+	{kgo.SnappyCompression(), 0, wholePartitions},
+	{kgo.Lz4Compression(), 0, wholePartitions},
+	{kgo.NoCompression(), wholePartitions, firstCompacted},
+	{kgo.SnappyCompression(), firstCompacted, partitionCount},
+}
 
 func (l *Load) send(producer uint32, p history.Partition) history.Record {
 	l.mu.Lock()
@@ -50,7 +62,7 @@ func (l *Load) answer(r history.Record, outcome history.Outcome, offset int64) {
 
 // startProducer retries without end, so any error that reaches it is one that an application would have to handle.
 func (l *Load) startProducer(producer uint32) {
-	client := NewClient(l.opts.Seeds, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(codecs[producer]),
+	client := NewClient(l.opts.Seeds, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(writers[producer].codec),
 		kgo.ProducerLinger(time.Duration(producer)*time.Millisecond),
 		kgo.ProducerOnDataLossDetected(func(topic string, partition int32) {
 			l.Incident(history.Truncation, fmt.Sprintf("producer %d was told that its sequence in p%d is out of order", producer, number(topic, partition)))
@@ -62,7 +74,8 @@ func (l *Load) startProducer(producer uint32) {
 			if client.BufferedProduceRecords() > maxUnanswered {
 				continue
 			}
-			p := anyPartition(random)
+			w := writers[producer]
+			p := history.Partition(w.from + random.IntN(w.to-w.from))
 			for range 1 + random.IntN(maxBurst) {
 				l.produce(client, l.send(producer, p), p)
 			}
@@ -71,8 +84,14 @@ func (l *Load) startProducer(producer uint32) {
 }
 
 func (l *Load) produce(client *kgo.Client, r history.Record, p history.Partition) {
-	topic, partition := locate(p)
-	client.Produce(l.ctx, &kgo.Record{Topic: topic, Partition: partition, Value: valueOf(r)}, func(sent *kgo.Record, err error) {
+	record := compose(r, p)
+	record.Timestamp = time.Now()
+	l.mu.Lock()
+	l.history.Sends[r.Producer][r.Sequence].Content = history.Content{
+		Stamp: record.Timestamp.Sub(l.start), Size: int64(len(record.Value) + overhead), Key: string(record.Key), Tombstone: record.Value == nil,
+	}
+	l.mu.Unlock()
+	client.Produce(l.ctx, record, func(sent *kgo.Record, err error) {
 		switch {
 		case l.ctx.Err() != nil:
 		case err == nil:
@@ -95,7 +114,7 @@ func (l *Load) startStrays(producer uint32, node Node) {
 		broker, id := client.SeedBrokers()[0], int64(-1)
 		for wake.Sleep(l.writing, strayEvery) {
 			if id >= 0 {
-				p := anyPartition(random)
+				p := anyWhole(random)
 				r := l.send(producer, p)
 				outcome, offset := sendStray(l.ctx, broker, id, r, p)
 				l.answer(r, outcome, offset)
@@ -110,7 +129,7 @@ func sendStray(ctx context.Context, broker *kgo.Broker, id int64, r history.Reco
 	topic, partition := locate(p)
 	batch := batchtest.Build(batchtest.Values(time.Now().UnixMilli(), string(valueOf(r))), batchtest.Producer(id, 0, 2*int32(r.Sequence)+1))
 	req := &kmsg.ProduceRequest{Acks: -1, Topics: []kmsg.ProduceRequestTopic{
-		{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: batch}}},
+		{Topic: topic.Name, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: batch}}},
 	}}
 	resp, err := req.RequestWith(ctx, broker)
 	if err != nil {

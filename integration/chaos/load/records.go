@@ -3,47 +3,13 @@ package load
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"math/rand/v2"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"shadowlog/integration/chaos/history"
 )
-
-const (
-	sharedPartitions    = 16
-	dedicatedPartitions = 2
-	partitionCount      = sharedPartitions + dedicatedPartitions
-)
-
-// Topic is one that the clients use.
-type Topic struct {
-	Name       string
-	Partitions int32
-	Configs    map[string]string
-}
-
-// Topics are in the order in which the history numbers their partitions.
-var Topics = []Topic{
-	{Name: "shared", Partitions: sharedPartitions},
-	{Name: "dedicated", Partitions: dedicatedPartitions, Configs: map[string]string{"raft.group": "dedicated"}},
-}
-
-func locate(p history.Partition) (topic string, partition int32) {
-	if p < sharedPartitions {
-		return Topics[0].Name, int32(p)
-	}
-	return Topics[1].Name, int32(p - sharedPartitions)
-}
-
-func number(topic string, partition int32) history.Partition {
-	if topic == Topics[1].Name {
-		partition += sharedPartitions
-	}
-	return history.Partition(partition)
-}
-
-func anyPartition(random *rand.Rand) history.Partition {
-	return history.Partition(random.IntN(partitionCount))
-}
 
 const nameSize = 8
 
@@ -66,12 +32,54 @@ func valueOf(r history.Record) []byte {
 	return value[:size]
 }
 
-func recordOf(value []byte) history.Record {
+func named(value []byte) history.Record {
 	if len(value) < nameSize {
 		return history.Garbled
 	}
-	r := history.Record{Producer: binary.BigEndian.Uint32(value), Sequence: binary.BigEndian.Uint32(value[4:])}
+	return history.Record{Producer: binary.BigEndian.Uint32(value), Sequence: binary.BigEndian.Uint32(value[4:])}
+}
+
+func recordOf(value []byte) history.Record {
+	r := named(value)
 	if !bytes.Equal(value, valueOf(r)) {
+		return history.Garbled
+	}
+	return r
+}
+
+const (
+	// Writes go to a window of keys that slides round a ring, so that each key is left alone for a while.
+	keyCount, keyWindow, writesPerSlide = 128, 8, 16
+	tombstoneOneIn                      = 4
+	// A step of compaction is a few times SettleSize, so it keeps up only with small values.
+	maxKeyedSize = 16
+	// overhead is more than a record's framing and a batch header of its own.
+	overhead = 96
+)
+
+// compose makes a record for a partition. A header names a keyed one, since a tombstone has no value.
+func compose(r history.Record, p history.Partition) *kgo.Record {
+	topic, partition := locate(p)
+	record := &kgo.Record{Topic: topic.Name, Partition: partition, Value: valueOf(r)}
+	if topic.Policy.Compacted {
+		random := rand.New(rand.NewPCG(uint64(r.Sequence), 1))
+		record.Key = fmt.Append(nil, "key-", (r.Sequence/writesPerSlide+random.Uint32N(keyWindow))%keyCount)
+		record.Headers = []kgo.RecordHeader{{Key: "name", Value: record.Value[:nameSize]}}
+		if record.Value = record.Value[:min(len(record.Value), maxKeyedSize)]; random.IntN(tombstoneOneIn) == 0 {
+			record.Value = nil
+		}
+	}
+	return record
+}
+
+// identify reverses compose.
+func identify(got *kgo.Record, p history.Partition) history.Record {
+	name := got.Value
+	if len(got.Headers) > 0 {
+		name = got.Headers[0].Value
+	}
+	r := named(name)
+	if want := compose(r, p); !bytes.Equal(got.Key, want.Key) || !bytes.Equal(got.Value, want.Value) || (got.Value == nil) != (want.Value == nil) {
 		return history.Garbled
 	}
 	return r

@@ -21,9 +21,32 @@ func TestValueNamesItsRecordUnlessChangedOrCut(t *testing.T) {
 	}
 }
 
+func TestKeyedRecordIsGarbledByAnotherKeyOrAnEmptiedValue(t *testing.T) {
+	p, tombstones := number("compacted", 0), 0
+	for sequence := range uint32(200) {
+		r := history.Record{Producer: 5, Sequence: sequence}
+		record := compose(r, p)
+		if record.Value == nil {
+			tombstones++
+		}
+		rekeyed, emptied := *record, *record
+		rekeyed.Key, emptied.Value = []byte("other"), []byte{}
+		if identify(record, p) != r || identify(&rekeyed, p) != history.Garbled || identify(&emptied, p) != history.Garbled {
+			t.Fatalf("%s is %s, %s with another key, and %s when emptied", r, identify(record, p), identify(&rekeyed, p), identify(&emptied, p))
+		}
+	}
+	if tombstones == 0 {
+		t.Fatal("no record was a tombstone")
+	}
+}
+
 func TestPartitionsAreNumberedOneToOne(t *testing.T) {
 	for p := range history.Partition(partitionCount) {
-		if got := number(locate(p)); got != p {
+		topic, partition := locate(p)
+		if pruned := topic.Policy != (history.Policy{}); pruned != (p >= wholePartitions) {
+			t.Fatalf("partition %d is in %s", p, topic.Name)
+		}
+		if got := number(topic.Name, partition); got != p {
 			t.Fatalf("partition %d came back as %d", p, got)
 		}
 	}
