@@ -3,6 +3,7 @@ package archiver
 import (
 	"bytes"
 	"context"
+	"errors"
 	"flag"
 	"io"
 	"log/slog"
@@ -30,6 +31,8 @@ type tally struct {
 	mu      sync.Mutex
 	objects map[string][]byte
 	puts    int
+	// locked refuses deletes.
+	locked bool
 }
 
 func (b *tally) hold() func() { b.mu.Lock(); return b.mu.Unlock }
@@ -63,6 +66,9 @@ func (b *tally) List(_ context.Context, prefix, after string) ([]string, error) 
 
 func (b *tally) Delete(_ context.Context, keys []string) error {
 	defer b.hold()()
+	if b.locked {
+		return errors.New("access denied")
+	}
 	for _, key := range keys {
 		delete(b.objects, key)
 	}

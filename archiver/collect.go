@@ -24,8 +24,24 @@ func (a *Archiver) ripe(c Chain) uint64 {
 	return c.PublishedBy(time.Now().Add(-a.opts.Upkeep.Grace).UnixMilli())
 }
 
-// collect deletes the garbage whose grace time has passed, and turns doomed trees into garbage.
+// collect returns only a fatal error. A bucket that refuses deletes must not stop the rest of upkeep.
 func (k *keeper) collect(ctx context.Context, d *draft) error {
+	if k.cannotCollect && time.Since(k.collected) < k.opts.Upkeep.Grace/collectionsPerGrace {
+		return nil
+	}
+	err := k.collectRipe(ctx, d)
+	if IsFatal(err) {
+		return err
+	}
+	if k.cannotCollect = err != nil; err != nil && ctx.Err() == nil {
+		k.collected = time.Now()
+		k.opts.Logger.Warn("dropped objects cannot be deleted, and stay in the bucket for now", "group", k.shard.Head().Chain, "error", err)
+	}
+	return nil
+}
+
+// collectRipe deletes the garbage whose grace time has passed, and turns doomed trees into garbage.
+func (k *keeper) collectRipe(ctx context.Context, d *draft) error {
 	var doomed []shadowindex.Page
 	var garbage []shadowindex.Litter
 	k.shard.Inspect(func(s *shadowindex.Shard) { doomed, garbage = s.Doomed, s.Garbage })

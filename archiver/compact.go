@@ -51,6 +51,21 @@ func (c Compacting) isDue(p *shadowindex.Partition, now int64) bool {
 	return age >= c.MaxLag || dirty > 0 && ripe && dirty >= c.MinDirtyRatio*total
 }
 
+// lesson is what a pass has found out that the index does not show. It holds only for the same policy.
+type lesson struct {
+	policy Compacting
+	// Before notBefore, a pass would stop where this one did. With overdue, it left records that are past MaxLag.
+	notBefore int64
+	overdue   bool
+}
+
+func (l lesson) isDue(c Compacting, p *shadowindex.Partition, now int64) bool {
+	if l.policy != c {
+		return c.isDue(p, now)
+	}
+	return now >= l.notBefore && (l.overdue && p.DirtySince != 0 || c.isDue(p, now))
+}
+
 // cleaning is one pass over one partition. It first notes the newest offset of each key in the records that no
 // pass has seen, up to limit. It then rewrites the partition from its start, so that a key's older records are gone
 // before its tombstone can be.
@@ -63,6 +78,10 @@ type cleaning struct {
 	now, limit int64
 	// cursor is where the rewriting has got to.
 	cursor int64
+	// end is the partition's as the pass began. overdue says that MaxLag forces the pass. If a batch was too young,
+	// youngUntil is when to look again.
+	end, youngUntil int64
+	overdue         bool
 
 	mu            sync.Mutex
 	tombstonesDue int64
@@ -88,10 +107,7 @@ func (k *keeper) compact(cleanings []*cleaning) job {
 		} else {
 			err = p.clean(ctx, d)
 		}
-		if more = len(p.waiting)+len(p.mapped) > 0; !more {
-			k.stopCompacting()
-		}
-		return more, err
+		return len(p.waiting)+len(p.mapped) > 0, err
 	}
 }
 
@@ -115,6 +131,7 @@ func (p *pass) extentsFrom(ctx context.Context, r *rework, offset, limit, room i
 		case room <= 0:
 			reached = e.Offset
 		case p.isDamaged(e):
+			p.lessons[r.id] = lesson{policy: r.clean.policy, notBefore: time.Now().Add(p.damageRetry()).UnixMilli()}
 			return 0, false, nil
 		case r.Root != nil && e.End <= r.Root.End:
 			paged, room = append(paged, e), room-e.Size
@@ -143,6 +160,7 @@ func (p *pass) mapKeys(ctx context.Context) error {
 		}
 		c.generation, c.keys, c.salt, c.now = part.Generation, p.keys, uint64(len(taken)), time.Now().UnixMilli()
 		c.limit, c.cursor = max(part.Compaction.To, part.Start), 0
+		c.end, c.overdue = part.End, p.lessons[c.id].overdue || part.DirtySince != 0 && c.now-part.DirtySince >= c.policy.MaxLag
 		r := &rework{id: c.id, Partition: part, clean: c}
 		if _, ok, err := p.extentsFrom(ctx, r, c.limit, part.End, room); err != nil {
 			return err
@@ -161,6 +179,9 @@ func (p *pass) mapKeys(ctx context.Context) error {
 		if err := p.mapLoad(ctx, load, stopped); err != nil {
 			return err
 		}
+	}
+	for _, c := range taken {
+		p.lessons[c.id] = lesson{c.policy, c.youngUntil, c.overdue && c.limit < c.end && c.youngUntil == 0}
 	}
 	p.mapped = slices.DeleteFunc(taken, func(c *cleaning) bool {
 		part, _ := p.partition(c.id, Free)
@@ -196,6 +217,7 @@ func (c *cleaning) note(b batch.Batch) (stop bool, err error) {
 		return false, nil
 	}
 	if c.policy.MinLag > 0 && c.now-b.MaxTime() < c.policy.MinLag {
+		c.youngUntil = c.now + min(c.policy.MinLag-max(c.now-b.MaxTime(), 0), maxTailAge)
 		return true, nil
 	}
 	end := b.EndOffset()
@@ -234,8 +256,10 @@ func (p *pass) clean(ctx context.Context, d *draft) error {
 func (c *cleaning) filter(dst []byte, b batch.Batch, start int64) (out []byte, kept int, err error) {
 	// A tombstone's time starts only once the older records of its key are gone.
 	horizon, marked := b.DeleteHorizon()
-	expired, tombstones := marked && c.now >= horizon, false
-	if !marked && b.EndOffset() <= c.limit {
+	// A producer may have set the horizon, so it counts only in a batch whose keys have been noted.
+	noted := b.EndOffset() <= c.limit
+	expired, tombstones := noted && marked && c.now >= horizon, false
+	if !marked && noted {
 		horizon = c.now + min(c.policy.DeleteRetention, 1<<53)
 	} else if !marked {
 		horizon = 0
@@ -248,7 +272,7 @@ func (c *cleaning) filter(dst []byte, b batch.Batch, start int64) (out []byte, k
 		tombstones = tombstones || keep && r.Tombstone
 		return keep
 	}, horizon)
-	if tombstones && horizon > 0 {
+	if tombstones && noted && horizon > 0 {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.tombstonesDue = min(cmp.Or(c.tombstonesDue, horizon), horizon)

@@ -2,6 +2,7 @@ package archiver
 
 import (
 	"context"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -67,18 +68,13 @@ func (k *keeper) planMerges(now time.Time) {
 		if k.merging[level] || len(l.runs) < fanIn || now.Sub(time.UnixMilli(l.oldest)) < k.opts.Upkeep.MergeAfter {
 			continue
 		}
-		merge := k.rewriteSegments(l.segments, level+1)
 		k.merging[level] = true
-		k.jobs = append(k.jobs, func(ctx context.Context, d *draft) (bool, error) {
-			more, err := merge(ctx, d)
-			if !more && err == nil {
-				delete(k.merging, level)
-				for id := range l.segments {
-					k.leftOver[id] = true
-				}
+		k.tasks = append(k.tasks, task{k.rewriteSegments(l.segments, level+1), func(finished bool) {
+			delete(k.merging, level)
+			for id := range l.segments {
+				k.leftOver[id] = finished
 			}
-			return more, err
-		})
+		}})
 	}
 }
 
@@ -98,11 +94,7 @@ func (k *keeper) planArrivals() {
 	if len(ids) > 0 && !k.arriving {
 		k.arriving = true
 		copyOut := k.rewriteEach(ids, Arriving, func(_ context.Context, r *rework) error { k.addRuns(r, piece{}, borrows); return nil })
-		k.jobs = append(k.jobs, func(ctx context.Context, d *draft) (more bool, err error) {
-			more, err = copyOut(ctx, d)
-			k.arriving = more
-			return more, err
-		})
+		k.tasks = append(k.tasks, task{copyOut, func(bool) { k.arriving = false }})
 	}
 }
 
@@ -121,7 +113,7 @@ func (f *findings) purgeSegment(id shadowindex.SegmentID) {
 	f.purge[id.Level][id] = true
 }
 
-func (k *keeper) survey(now time.Time) (jobs []job) {
+func (k *keeper) survey(now time.Time) *findings {
 	f, policy := findings{purge: map[shadowindex.Level]map[shadowindex.SegmentID]bool{}}, k.shard.Policies()
 	overdue := func(since int64) bool {
 		return since != 0 && now.Sub(time.UnixMilli(since)) >= k.opts.Upkeep.PurgeAfter
@@ -134,6 +126,7 @@ func (k *keeper) survey(now time.Time) (jobs []job) {
 				f.purgeSegment(id)
 			}
 		}
+		maps.DeleteFunc(k.lessons, func(id shadowindex.PartitionID, _ lesson) bool { return s.Partitions[id] == nil })
 		for id, p := range s.Partitions {
 			standing, compacting := policy(id)
 			if standing != Free || k.hasDamagedPages(p) {
@@ -150,13 +143,13 @@ func (k *keeper) survey(now time.Time) (jobs []job) {
 			case overdue(p.DeadSince):
 				f.purgeHead = append(f.purgeHead, id)
 			}
-			if compacting != nil && compacting.isDue(p, now.UnixMilli()) {
+			if compacting != nil && k.lessons[id].isDue(*compacting, p, now.UnixMilli()) {
 				f.compact = append(f.compact, &cleaning{id: id, policy: *compacting})
 			}
 			f.noteSpill(id, p.Extents)
 		}
 	})
-	return k.jobsFor(&f)
+	return &f
 }
 
 func settledPrefix(extents []shadowindex.Extent) []shadowindex.Extent {
@@ -180,7 +173,7 @@ func (f *findings) noteSpill(id shadowindex.PartitionID, extents []shadowindex.E
 	}
 }
 
-func (k *keeper) jobsFor(f *findings) (jobs []job) {
+func (k *keeper) choresFor(f *findings) (jobs []job) {
 	add := func(count int, make func() job) {
 		if count > 0 {
 			jobs = append(jobs, make())
@@ -197,7 +190,6 @@ func (k *keeper) jobsFor(f *findings) (jobs []job) {
 	for level, segments := range f.purge {
 		jobs = append(jobs, k.rewriteSegments(segments, level))
 	}
-	add(len(f.compact), func() job { return k.compact(f.compact) })
 	return jobs
 }
 
@@ -238,6 +230,9 @@ func (k *keeper) editEach(ids []shadowindex.PartitionID, edit func(context.Conte
 			e := p.Unchanged(ids[0])
 			if err := edit(ctx, d, &p, &e); err != nil {
 				return false, k.pageProblem(ids[0], p.Root, err)
+			}
+			if p.Root != nil && (e.Root == nil || *e.Root != *p.Root) {
+				k.noteDamage(spot{object: p.Root.ID}, nil) // the mark names a root that is going
 			}
 			if p.Root != nil || e.Root != nil {
 				trees++

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -95,6 +96,8 @@ func (k *keeper) readNeighbours(ctx context.Context, extents []wanted) (failure 
 		}
 		if problem != nil && !k.readHot(w, problem) {
 			failure = k.workAround(w.located, problem)
+		} else {
+			k.noteDamage(spot{w.Segment, w.Pos}, nil)
 		}
 	}
 	return failure
@@ -147,21 +150,28 @@ func (k *keeper) workAround(l located, problem error) error {
 func (k *keeper) noteDamage(at spot, problem error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	switch was := k.damaged[at]; {
-	case problem != nil && !was:
-		k.damaged[at] = true
-		k.Damaged.Add(1)
-		k.opts.Logger.Error("an object cannot be read, and the hot tier cannot replace it: put it back", "error", problem)
-	case problem == nil && was:
+	switch _, was := k.damaged[at]; {
+	case problem != nil:
+		if k.damaged[at] = time.Now(); !was {
+			k.Damaged.Add(1)
+			k.opts.Logger.Error("an object cannot be read, and the hot tier cannot replace it: put it back", "error", problem)
+		}
+	case was:
 		delete(k.damaged, at)
 		k.Damaged.Add(-1)
 	}
 }
 
+// What could not be read is tried again after this many surveys, in case it has been put back.
+const surveysPerRetry = 20
+
+func (k *keeper) damageRetry() time.Duration { return surveysPerRetry * k.opts.Upkeep.SurveyEvery }
+
 func (k *keeper) isDamaged(e shadowindex.Extent) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.damaged[spot{e.Segment, e.Pos}]
+	at, marked := k.damaged[spot{e.Segment, e.Pos}]
+	return marked && time.Since(at) < k.damageRetry()
 }
 
 // pageProblem lets a job pass over a partition whose tree cannot be read. It returns any other error.

@@ -147,8 +147,9 @@ func (d *draft) rewriteLoad(ctx context.Context, pieces []*piece, names *namer) 
 		return err
 	}
 	defer release()
-	var outputs []*output
-	var shared *output
+	var outputs, shared []*output
+	// A segment's directory has one extent for a partition, so its nth loose piece goes into the nth shared segment.
+	used := map[*rework]int{}
 	for i, c := range pieces {
 		data, changed, err := c.filter(inputs[i])
 		if err != nil {
@@ -161,19 +162,21 @@ func (d *draft) rewriteLoad(ctx context.Context, pieces []*piece, names *namer) 
 		if len(data) == 0 {
 			continue
 		}
-		to := shared
-		// A segment's directory has one extent for a partition.
+		var to *output
 		if settled := c.paged || c.settle || int64(len(data)) >= d.opts.Upkeep.SettleSize; settled {
 			to = &output{level: shadowindex.Settled}
 			outputs = append(outputs, to)
-		} else if shared == nil || shared.pieces[len(shared.pieces)-1].of == c.of {
-			shared = &output{}
-			to, outputs = shared, append(outputs, shared)
+		} else {
+			if used[c.of] == len(shared) {
+				shared = append(shared, &output{})
+			}
+			to = shared[used[c.of]]
+			used[c.of]++
 		}
 		to.level, to.pieces, to.data = max(to.level, min(c.level, topLevel)), append(to.pieces, c), append(to.data, data)
 		to.runs = append(to.runs, shadowindex.Run{Partition: c.of.id, Size: len(data), Offset: max(c.offset(), c.of.Start)})
 	}
-	return d.write(ctx, outputs, names)
+	return d.write(ctx, append(outputs, shared...), names)
 }
 
 func (d *draft) write(ctx context.Context, outputs []*output, names *namer) error {

@@ -55,23 +55,33 @@ type Kept interface {
 type keeper struct {
 	*Archiver
 	shard Kept
-	// jobs take turns, so that a long one holds up no other.
-	jobs []job
+	// tasks take turns, so that a long one holds up no other.
+	tasks []task
 	// merging has the levels that a job is merging, and trimmed each partition's start as of its last trim.
 	merging map[shadowindex.Level]bool
 	trimmed map[shadowindex.PartitionID]int64
-	// leftOver has the segments that a merge has been through. arriving and compacting are set during those jobs.
-	leftOver             map[shadowindex.SegmentID]bool
-	arriving, compacting bool
+	// leftOver has the segments that a merge has been through.
+	leftOver map[shadowindex.SegmentID]bool
+	// arriving and passing are set while those jobs are planned, and compacting while a pass holds the node's key map.
+	arriving, passing, compacting bool
+	// lessons has what the last pass learned about when a partition's next is due.
+	lessons map[shadowindex.PartitionID]lesson
 	// surveyed is when every partition was last looked at, and collected when garbage was.
 	surveyed, collected time.Time
-	// chores counts the jobs from the last survey that have not finished.
+	cannotCollect       bool
+	// chores counts the jobs from the last survey that have not ended.
 	chores  int
 	suspect chan located
 
 	mu sync.Mutex
-	// damaged holds what could not be read. Upkeep works around it, and the scrub clears it if it is put back.
-	damaged map[spot]bool
+	// damaged holds when each spot last could not be read. Upkeep works around it for a while, and then tries again.
+	damaged map[spot]time.Time
+}
+
+// task is a planned job. A job that has lost a step cannot go on, so it ends unfinished and is planned again.
+type task struct {
+	step job
+	end  func(finished bool)
 }
 
 // job adds its next step to a draft, and reports whether it has more.
@@ -94,7 +104,8 @@ type spot struct {
 func (a *Archiver) RunUpkeep(ctx context.Context, s Kept) error {
 	k := &keeper{
 		Archiver: a, shard: s, merging: map[shadowindex.Level]bool{}, trimmed: map[shadowindex.PartitionID]int64{},
-		leftOver: map[shadowindex.SegmentID]bool{}, suspect: make(chan located, 1), damaged: map[spot]bool{},
+		leftOver: map[shadowindex.SegmentID]bool{}, suspect: make(chan located, 1), damaged: map[spot]time.Time{},
+		lessons: map[shadowindex.PartitionID]lesson{},
 	}
 	defer k.stopCompacting()
 	defer func() { a.Damaged.Add(-int64(len(k.damaged))) }()
@@ -105,36 +116,35 @@ func (a *Archiver) RunUpkeep(ctx context.Context, s Kept) error {
 	return work.Wait()
 }
 
+// After failures in a row the pause doubles this many times, since each try may upload.
+const maxBackOffs = 4
+
 func (k *keeper) run(ctx context.Context) error {
-	for failing := false; ctx.Err() == nil; {
+	for failures := 0; ctx.Err() == nil; {
 		err := k.shard.Settle(ctx)
 		if err == nil {
 			k.plan(time.Now())
 			err = k.step(ctx)
 		}
-		if IsFatal(err) {
+		switch {
+		case IsFatal(err):
 			return err
+		case err == nil || ctx.Err() != nil || errors.Is(err, shadowindex.ErrStale) || errors.Is(err, errWorkAround):
+			failures = 0
+		default:
+			if failures++; failures == 1 {
+				k.opts.Logger.Warn("a step of upkeep has failed, and will be tried again", "group", k.shard.Head().Chain, "error", err)
+			}
 		}
-		if err != nil && !failing && ctx.Err() == nil && !errors.Is(err, shadowindex.ErrStale) && !errors.Is(err, errWorkAround) {
-			k.opts.Logger.Warn("a step of upkeep has failed, and will be tried again", "group", k.shard.Head().Chain, "error", err)
-		}
-		if failing = err != nil; failing {
-			// A job that has lost a step cannot go on. What it has published stays, and the rest is planned again.
-			k.jobs, k.chores, k.surveyed, k.arriving = nil, 0, time.Time{}, false
-			k.stopCompacting()
-			clear(k.leftOver)
-			clear(k.merging)
-			clear(k.trimmed)
-		}
-		if len(k.jobs) == 0 {
-			k.rest(ctx)
+		if len(k.tasks) == 0 || err != nil {
+			k.rest(ctx, k.opts.Upkeep.Every<<min(max(failures-1, 0), maxBackOffs))
 		}
 	}
 	return context.Cause(ctx)
 }
 
-func (k *keeper) rest(ctx context.Context) {
-	timer := time.NewTimer(k.opts.Upkeep.Every)
+func (k *keeper) rest(ctx context.Context, pause time.Duration) {
+	timer := time.NewTimer(pause)
 	defer timer.Stop()
 	select {
 	case <-timer.C:
@@ -142,47 +152,69 @@ func (k *keeper) rest(ctx context.Context) {
 	case <-k.shard.Arrivals():
 		k.planArrivals()
 	case suspect := <-k.suspect:
-		k.jobs = append(k.jobs, k.repair(suspect))
+		k.planRepair(suspect)
 	}
 }
+
+func (k *keeper) planRepair(l located) { k.tasks = append(k.tasks, task{k.repair(l), func(bool) {}}) }
 
 func (k *keeper) plan(now time.Time) {
 	select {
 	case <-k.shard.Arrivals():
 		k.planArrivals()
 	case suspect := <-k.suspect:
-		k.jobs = append(k.jobs, k.repair(suspect))
+		k.planRepair(suspect)
 	default:
 	}
 	k.planMerges(now)
-	if k.chores == 0 && now.Sub(k.surveyed) >= k.opts.Upkeep.SurveyEvery {
-		k.surveyed = now
-		k.planArrivals()
-		for _, chore := range k.survey(now) {
-			k.chores++
-			k.jobs = append(k.jobs, func(ctx context.Context, d *draft) (bool, error) {
-				more, err := chore(ctx, d)
-				if !more {
-					k.chores--
-				}
-				return more, err
-			})
-		}
+	if k.chores > 0 || now.Sub(k.surveyed) < k.opts.Upkeep.SurveyEvery {
+		return
+	}
+	k.surveyed = now
+	k.planArrivals()
+	found := k.survey(now)
+	for _, chore := range k.choresFor(found) {
+		k.chores++
+		k.tasks = append(k.tasks, task{chore, func(finished bool) {
+			if k.chores--; !finished {
+				k.surveyed = time.Time{}
+				clear(k.trimmed)
+			}
+		}})
+	}
+	// A pass may take hours, so it is no chore: surveys go on beside it.
+	if len(found.compact) > 0 && !k.passing {
+		k.passing = true
+		k.tasks = append(k.tasks, task{k.compact(found.compact), func(bool) { k.passing = false; k.stopCompacting() }})
 	}
 }
 
+// step does the next task's next step, and collects whether or not that works.
 func (k *keeper) step(ctx context.Context) error {
 	d, stale := k.newDraft(), k.shard.Unclaimed()
-	if len(k.jobs) > 0 {
-		next := k.jobs[0]
-		more, err := next(ctx, d)
-		if err != nil {
+	if len(k.tasks) == 0 {
+		return k.submit(ctx, d, stale)
+	}
+	next := k.tasks[0]
+	k.tasks = k.tasks[1:]
+	more, err := next.step(ctx, d)
+	if err != nil {
+		if next.end(false); IsFatal(err) {
 			return err
 		}
-		if k.jobs = k.jobs[1:]; more {
-			k.jobs = append(k.jobs, next)
-		}
+		return errors.Join(err, k.submit(ctx, k.newDraft(), stale))
 	}
+	d.hurry = d.hurry || more
+	if err = k.submit(ctx, d, stale); err == nil && more {
+		k.tasks = append(k.tasks, next)
+	} else {
+		next.end(err == nil)
+	}
+	return err
+}
+
+// submit commits even an empty draft if there are stale reservations, since that makes them garbage.
+func (k *keeper) submit(ctx context.Context, d *draft, stale bool) error {
 	if err := k.collect(ctx, d); err != nil {
 		return err
 	}
@@ -194,7 +226,7 @@ func (k *keeper) step(ctx context.Context) error {
 	}
 	d.Garbage, d.Doomed = slices.Concat(d.Garbage, d.pages.Garbage), slices.Concat(d.pages.Doomed, d.Doomed)
 	slices.SortFunc(d.Edits, func(a, b shadowindex.Edit) int { return a.ID.Compare(b.ID) })
-	return k.shard.Submit(ctx, &d.Upkeep, d.claimed, d.hurry || len(k.jobs) > 0)
+	return k.shard.Submit(ctx, &d.Upkeep, d.claimed, d.hurry || len(k.tasks) > 0)
 }
 
 // draft is an upkeep being made.

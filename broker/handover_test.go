@@ -183,9 +183,7 @@ func TestDedicatedPartitionsHaveAShardEachAndMoveWithIt(t *testing.T) {
 	}
 	c.AwaitHealthy(4)
 	c.Any().Dial().Create(topic, 3, "raft.group", "dedicated")
-	if shards() != 4+3 {
-		t.Fatalf("%d shards have leaders", shards())
-	}
+	brokertest.Eventually(t, "each partition has a shard with a leader", func() bool { return shards() == 4+3 })
 	w, before := c.Writer(topic, 0), c.Route(topic, 0)
 	w.Write(5, 100)
 	outsider := slices.DeleteFunc(c.IDs(), func(id int32) bool { return slices.Contains(before.Replicas, id) })[0]

@@ -168,7 +168,7 @@ func (s *Shard) partition(id shadowindex.PartitionID) (tiering.Partition, bool) 
 	s.machine.mu.RLock()
 	defer s.machine.mu.RUnlock()
 	p, _ := s.machine.state.readable(id)
-	p.Log, p.Store = s.group.Log, s.opts.Source.Store
+	p.Log, p.Store, p.Cluster = s.group.Log, s.opts.Source.Store, s.opts.Source.Cluster
 	p.Again = func(context.Context) (tiering.Partition, bool) { return s.partition(id) }
 	return p, s.machine.state.isOpen(id)
 }

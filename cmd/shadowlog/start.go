@@ -66,7 +66,7 @@ func (s *settings) addFlags(f *pflag.FlagSet) {
 	f.SortFlags = false
 	f.StringVar(&s.file, configFlag, "", "YAML `file` with any of these flags as keys")
 	f.StringVar(&s.DataDir, "data-dir", s.DataDir, "`folder` for the hot tier, the cache and the node's identity")
-	f.StringVar(&s.Bucket, "bucket", "", "`URL`: file:///path or s3://bucket/prefix, with ?endpoint= and &region= where needed (default: a folder in --data-dir)")
+	f.StringVar(&s.Bucket, "bucket", "", "`URL`: file:///path, s3://bucket/prefix, gs://bucket/prefix or azblob://container/prefix (default: a folder in --data-dir)")
 	f.StringVar(&s.Follow, "follow", "", "serve, read-only, the topics of the cluster that writes to this bucket `URL`")
 	f.BoolVar(&s.Restore, "restore", false, "with an empty data directory, take over the cluster in --bucket")
 	f.StringVar(&s.Listen, "listen", s.Listen, "`address` for Kafka clients")

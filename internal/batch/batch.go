@@ -156,8 +156,8 @@ func (b Batch) Verify() error {
 type Summary struct {
 	// Min and Max are the range of the timestamps. Records with no timestamp do not lower Min.
 	Min, Max int64
-	// NullKey and Untimed say whether any record has no key, and whether any has no timestamp.
-	NullKey, Untimed bool
+	// NullKey says whether any record has no key.
+	NullKey bool
 }
 
 // NoTime is the timestamp of a record that has none.
@@ -176,9 +176,7 @@ func (b Batch) Admit() (Summary, error) {
 	next := int64(0)
 	inOrder := true
 	err := b.scan(skipKeys, func(r Record) bool {
-		if r.Time == NoTime {
-			sum.Untimed = true
-		} else {
+		if r.Time != NoTime {
 			sum.Min, sum.Max = min(sum.Min, r.Time), max(sum.Max, r.Time)
 		}
 		sum.NullKey = sum.NullKey || r.Key == nil

@@ -89,11 +89,11 @@ func TestEachGivesKeysAndTombstones(t *testing.T) {
 	}
 }
 
-func TestAdmitTellsOfNullKeysAndMissingTimes(t *testing.T) {
+func TestAdmitTellsOfNullKeysAndSkipsMissingTimes(t *testing.T) {
 	for want, records := range map[Summary][]batchtest.Record{
-		{Min: 50, Max: 90}:                               keyed[:2],
-		{Min: 10, Max: 70, NullKey: true}:                keyed[3:],
-		{Min: 50, Max: 90, NullKey: true, Untimed: true}: keyed[:3],
+		{Min: 50, Max: 90}:                keyed[:2],
+		{Min: 10, Max: 70, NullKey: true}: keyed[3:],
+		{Min: 50, Max: 90, NullKey: true}: keyed[:3],
 	} {
 		if got, err := Batch(batchtest.Build(records)).Admit(); got != want || err != nil {
 			t.Errorf("got %+v, %v; want %+v", got, err, want)

@@ -110,7 +110,7 @@ func (d *FS) Open(path string, mode vfs.Mode) (vfs.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &file{File: under, fs: d, path: path, journaled: filepath.Base(path) != cacheName}
+	f := &file{File: under, fs: d, path: path, journaled: filepath.Base(filepath.Dir(path)) != cacheName}
 	if f.contents, err = d.share(path); err != nil {
 		return nil, errors.Join(err, under.Close())
 	}
