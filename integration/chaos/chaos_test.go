@@ -36,6 +36,7 @@ func TestFaultsCauseNoAnomaly(t *testing.T) {
 	if *timeFlag > 0 {
 		opts.Rounds, opts.Time = Plan(*seedFlag), *timeFlag
 	}
+	opts.AwaitUpkeep = *timeFlag == 0
 	result := Run(t, opts)
 	if len(result.Anomalies) > 0 {
 		t.Fatalf("found %q", result.Anomalies.Kinds())

@@ -67,11 +67,12 @@ func TestAcknowledgementBeforeTheSyncIsCaught(t *testing.T) {
 
 func TestTrimBeforeThePublishIsCaught(t *testing.T) {
 	const needed = "func (s *state) needed() uint64 {"
-	binary := plant(t, "broker/shard/state.go", needed, needed+" return s.applied + 1 }\nfunc (s *state) _() uint64 {")
+	// The bug waits for a backlog of about two seconds. Otherwise it can strike before any fault.
+	binary := plant(t, "broker/shard/state.go", needed, needed+"\nif s.unarchived().batches > 50 { return s.applied + 1 }")
 	// The log outgrows the hot tier many times over, and the kill takes what the archiver held in memory.
 	round := Round{Faults: []Fault{
-		{Kind: BucketErrors, Length: 6 * time.Second},
-		{Kind: PowerLoss, After: 4 * time.Second, Length: time.Second},
+		{Kind: BucketErrors, Length: 8 * time.Second},
+		{Kind: PowerLoss, After: 6 * time.Second, Length: time.Second},
 	}}
 	found := expose(t, binary, round, 8*time.Second)
 	if found[history.Lost].Count+found[history.Undelivered].Count == 0 {

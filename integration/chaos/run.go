@@ -32,7 +32,9 @@ type Options struct {
 	Time time.Duration
 	// Patience is how long anything may take once no fault is in its way.
 	Patience time.Duration
-	LogLevel string
+	// AwaitUpkeep keeps the clients writing after the rounds, until there is enough for a page and for retention.
+	AwaitUpkeep bool
+	LogLevel    string
 }
 
 // Result is what a run did and found.
@@ -81,6 +83,9 @@ func Run(t testing.TB, opts Options) Result {
 	t.Cleanup(r.watch.stop)
 
 	r.playAll(opts)
+	if opts.AwaitUpkeep {
+		r.awaitUpkeep(opts.Patience)
+	}
 	r.finish()
 	r.watch.stop()
 	r.load.Close()

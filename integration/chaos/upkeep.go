@@ -68,6 +68,14 @@ func (w *watch) stop() {
 	w.scraping.Wait()
 }
 
+func (r *run) awaitUpkeep(patience time.Duration) {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline) && !r.troubled(); time.Sleep(scrapeEvery) {
+		if r.cluster.Bucket.Counts().PagesWritten > 0 && r.load.StartsMoved() {
+			return
+		}
+	}
+}
+
 // Tally is how much of one kind of upkeep a run had. A run with none has not tested it.
 type Tally struct {
 	Count int

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -71,6 +72,18 @@ func (l *Load) findStarts(from kmsg.Requestor, site history.Site, node int32, to
 		l.history.Starts = append(l.history.Starts, history.Start{Site: site, Node: node, Partition: p, Began: began, Ended: l.now(), Offset: start})
 	}
 	return starts
+}
+
+// StartsMoved reports whether every partition with retention has been seen to start above 0.
+func (l *Load) StartsMoved() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for p, policy := range l.history.Policies {
+		if !policy.Compacted && !slices.ContainsFunc(l.history.Starts, func(s history.Start) bool { return s.Partition == p && s.Offset > 0 }) {
+			return false
+		}
+	}
+	return true
 }
 
 // FindEnds asks the healed cluster where each partition ends. Every send must have been answered, or given up on.
