@@ -99,7 +99,7 @@ func reads(b *testing.B, t *table, node *harness.Node) {
 	}
 	read := func(name, tier string, from, to []int64) {
 		cpuBefore := cpu(node)
-		bytes, took := consume(b, node, "bulk", from, to)
+		bytes, took := consume(b, node.Dial, "bulk", from, to)
 		if got := node.Metric("shadowlog_read_bytes_total", `tier="`+tier+`"`); got < 0.99*float64(bytes) || bytes == 0 {
 			b.Fatalf("only %v of %d bytes came from the %s tier", got, bytes, tier)
 		}

@@ -129,10 +129,10 @@ func send(node *harness.Node, frames [][]byte, w workload) ([]time.Duration, err
 }
 
 // consume reads each partition from one offset to another, with one fetch under way on each connection.
-func consume(b *testing.B, node *harness.Node, topic string, from, to []int64) (bytes int, took time.Duration) {
+func consume(b *testing.B, dial func() *brokertest.Client, topic string, from, to []int64) (bytes int, took time.Duration) {
 	counts, began := make([]int, connections), time.Now()
 	must(b, inParallel(connections, func(first int) error {
-		c, buf := node.Dial(), []byte(nil)
+		c, buf := dial(), []byte(nil)
 		defer func() { _ = c.Close() }()
 		for p := first; p < len(from); p += connections {
 			for offset := from[p]; offset < to[p]; {

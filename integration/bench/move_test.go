@@ -71,7 +71,7 @@ func move(b *testing.B, t *table) {
 	const littleOfHistory = 1024 // KiB, a thousandth
 	t.addUnder("To and from the bucket, beyond what was produced, KiB", (c.Metric("shadowlog_bucket_bytes_total")-bucket-produced)/1024, littleOfHistory)
 	t.add("The new node's log writes, each padded to 4 KiB, KiB", c.Nodes[3].Metric("shadowlog_log_written_bytes_total")/1024)
-	if bytes, _ := consume(b, c.Nodes[c.Routes(p.topic)[0].Leader], p.topic, []int64{0}, []int64{historyBytes / recordSize}); bytes < historyBytes {
+	if bytes, _ := consume(b, c.Nodes[c.Routes(p.topic)[0].Leader].Dial, p.topic, []int64{0}, []int64{historyBytes / recordSize}); bytes < historyBytes {
 		b.Fatalf("the new leader gave %d bytes of the history", bytes)
 	}
 }
