@@ -40,7 +40,8 @@ func (l *Ledger[S]) Mark(time int64) {
 			marks = append(marks, m)
 		}
 	}
-	l.marks = append(marks, mark{l.Published.Head().Number, time})
+	marks = append(marks, mark{l.Published.Head().Number, time})
+	l.marks = marks
 }
 
 // Commit fixes the next manifest. It refuses one that was made from stale state.

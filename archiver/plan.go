@@ -174,9 +174,9 @@ func (f *findings) noteSpill(id shadowindex.PartitionID, extents []shadowindex.E
 }
 
 func (k *keeper) choresFor(f *findings) (jobs []job) {
-	add := func(count int, make func() job) {
+	add := func(count int, build func() job) {
 		if count > 0 {
-			jobs = append(jobs, make())
+			jobs = append(jobs, build())
 		}
 	}
 	add(len(f.trim), func() job { return k.editEach(f.trim, trim) })
