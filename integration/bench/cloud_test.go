@@ -51,7 +51,7 @@ func BenchmarkCloudScan(b *testing.B) {
 			cold := scan(replica.Dial)
 			t.add(name+", MB/s", cold)
 			t.add(name+", % of hot", 100*cold/hot)
-			t.add(name+", bytes fetched for each one read", replica.Metric("shadowlog_bucket_bytes_total", `op="get"`)/replica.Metric("shadowlog_read_bytes_total"))
+			t.add(name+", bytes fetched for each one read", replica.Metric("shadowlog_bucket_bytes_total", `op="range"`)/replica.Metric("shadowlog_read_bytes_total"))
 			replica.Shutdown()
 		}
 		must(b, os.RemoveAll(dir))
