@@ -29,7 +29,7 @@ test-race:
 
 test-integration: build
 	scripts/install-tools.sh
-	SHADOWLOG_BINARY=bin/shadowlog $(GO) test -count 1 -tags $(TAGS),integration ./integration/...
+	SHADOWLOG_BINARY=bin/shadowlog $(GO) test -count 1 -timeout 15m -tags $(TAGS),integration ./integration/...
 
 CRASHES ?= 20000
 SEED ?= $(shell date +%s)
