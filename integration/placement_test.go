@@ -27,7 +27,8 @@ func fill(c *harness.Cluster, topic string, bytes int) (values []string) {
 
 func TestMovingAPartitionCopiesNoHistory(t *testing.T) {
 	const history, tiny = 32 << 20, 256 << 10
-	c := harness.StartCluster(t, 3, "--shards", "1", "--balance-interval", "0", "--archive-interval", "200ms")
+	// A short interval would make small segments, and merging those is traffic that the move has not caused.
+	c := harness.StartCluster(t, 3, "--shards", "1", "--balance-interval", "0", "--archive-interval", "5s")
 	c.Nodes[0].Dial().Create("history", 1)
 	want := fill(c, "history", history)
 	c.AwaitArchived()
