@@ -25,7 +25,7 @@ test:
 # The race detector needs a C compiler. It is slow, so it gets fewer crashes.
 test-race:
 	CGO_ENABLED=1 $(GO) test -race $$($(GO) list ./... | grep -v -e /integration -e '/broker$$')
-	CGO_ENABLED=1 $(GO) test -race ./broker -crashes 100
+	CGO_ENABLED=1 $(GO) test -race -timeout 15m ./broker -crashes 100
 
 test-integration: build
 	scripts/install-tools.sh
