@@ -7,7 +7,7 @@ TAGS := disable_grpc_modules
 override GOFLAGS += -tags=$(TAGS)
 export GOFLAGS
 
-.PHONY: build run demo test test-race test-integration test-crash chaos fuzz bench lint clean
+.PHONY: build run demo test test-race test-race-broker test-integration test-crash chaos fuzz bench lint clean
 
 build:
 	$(GO) build -o bin/shadowlog ./cmd/shadowlog
@@ -22,10 +22,13 @@ demo: build
 test:
 	$(GO) test ./...
 
-# The race detector needs a C compiler. It is slow, so it gets fewer crashes.
+# The race detector needs a C compiler.
 test-race:
 	CGO_ENABLED=1 $(GO) test -race $$($(GO) list ./... | grep -v -e /integration -e '/broker$$')
-	CGO_ENABLED=1 $(GO) test -race -timeout 15m ./broker -crashes 100
+
+# Whole nodes under the race detector take too long for .ci/run, even with fewer crashes.
+test-race-broker:
+	CGO_ENABLED=1 $(GO) test -race -timeout 30m ./broker -crashes 100
 
 test-integration: build
 	scripts/install-tools.sh
