@@ -20,7 +20,10 @@ import (
 	"shadowlog/remote/internal/cloud"
 )
 
-const listPage = 1000
+const (
+	listPage    = 1000
+	uploadChunk = 8 << 20
+)
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -106,10 +109,11 @@ func (s *Store) put(ctx context.Context, key string, body io.ReadSeeker, checksu
 		ctx, abandon := context.WithCancel(ctx)
 		defer abandon()
 		w := s.absent(key).NewWriter(ctx)
-		w.ChunkSize = 0 // one request, and no buffer
-		w.ContentType = "application/octet-stream"
+		// In one request the SDK closes the multipart form even after a failure, so a cut body can look whole.
+		// That is safe only with a checksum. Chunks are read in full before they are sent.
+		w.ChunkSize, w.ContentType = uploadChunk, "application/octet-stream"
 		if checksum != nil {
-			w.CRC32C, w.SendCRC32C = *checksum, true
+			w.ChunkSize, w.CRC32C, w.SendCRC32C = 0, *checksum, true
 		}
 		if _, err := io.Copy(w, body); err != nil {
 			return err // Close would make an object of the bytes so far
