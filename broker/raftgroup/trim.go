@@ -35,8 +35,6 @@ func (g *Group[R]) Maintain(r Retention) {
 	g.running.Go(func() { g.takeSnapshots(wanted) })
 	g.running.Go(func() {
 		defer close(wanted)
-		ticker := time.NewTicker(tidyEvery)
-		defer ticker.Stop()
 		for snapshotAt, full := int64(0), false; g.guard.failure() == nil; {
 			blocked := g.trim(r)
 			if g.Log.Full() != full {
@@ -52,7 +50,7 @@ func (g *Group[R]) Maintain(r Retention) {
 				}
 			}
 			select {
-			case <-ticker.C:
+			case <-wake.Tick(tidyEvery):
 			case <-g.tidy:
 			case <-g.ctx.Done():
 				return

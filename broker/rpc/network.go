@@ -26,8 +26,8 @@ const (
 	maxHandlers = 4096
 	acceptRetry = 50 * time.Millisecond
 	// Silence is counted in ticks, not by the clock, so that a pause of this process is not blamed on its peers.
-	watchEvery     = 500 * time.Millisecond
-	maxSilentTicks = 6
+	watchEvery     = 750 * time.Millisecond
+	maxSilentTicks = 4
 )
 
 var (
@@ -165,11 +165,9 @@ func (n *Network) accept() {
 }
 
 func (n *Network) watch() {
-	ticker := time.NewTicker(watchEvery)
-	defer ticker.Stop()
 	for {
 		select {
-		case <-ticker.C:
+		case <-wake.Tick(watchEvery):
 		case <-n.ctx.Done():
 			return
 		}

@@ -152,7 +152,7 @@ func (e *Endpoint) deliverPiece(l letter, snapshot *download) verdict {
 
 // deliverVote lifts two of the library's refusals. One is of a candidate that this replica's configuration lacks as
 // a voter: that configuration may be stale, and only the candidate could bring it up to date. The other is in favour
-// of a leader that has been silent for the Timeout, which Raft notices up to a second later.
+// of a leader that has been silent for the Timeout, which Raft notices up to twice that later.
 func (e *Endpoint) deliverVote(l letter) verdict {
 	h := header(l.sender)
 	leader, _ := e.raft.LeaderWithID()

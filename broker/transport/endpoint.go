@@ -16,7 +16,7 @@ import (
 )
 
 // Timeout is the heartbeat, election and lease timeout that the transport's pace is made for.
-const Timeout = 500 * time.Millisecond
+const Timeout = 750 * time.Millisecond
 
 // ErrNotLeading means that this replica does not lead in the term that the call began in.
 var ErrNotLeading = errors.New("the replica does not lead in this term")

@@ -33,7 +33,7 @@ import (
 
 const (
 	// Raft rests for up to a fifth of its heartbeat timeout after each answer, and is waiting again by the next tick.
-	beatEvery = 120 * time.Millisecond
+	beatEvery = 180 * time.Millisecond
 	// pushDelay gives the next append a chance to carry a new commit index.
 	pushDelay = time.Millisecond
 )

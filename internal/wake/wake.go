@@ -121,3 +121,9 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 		return false
 	}
 }
+
+// Tick fires at the next multiple of period. Work that waits this way shares one wake-up, which costs an idle node more
+// than the work does.
+func Tick(period time.Duration) <-chan time.Time {
+	return time.After(period - time.Duration(time.Now().UnixNano())%period)
+}
