@@ -3,6 +3,7 @@ package archiver
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -78,10 +79,10 @@ type cleaning struct {
 	now, limit int64
 	// cursor is where the rewriting has got to.
 	cursor int64
-	// end is the partition's as the pass began. overdue says that MaxLag forces the pass. If a batch was too young,
+	// stable is the partition's stable offset as the pass began. overdue says that MaxLag forces the pass. If a batch was too young,
 	// youngUntil is when to look again.
-	end, youngUntil int64
-	overdue         bool
+	stable, youngUntil int64
+	overdue            bool
 
 	mu            sync.Mutex
 	tombstonesDue int64
@@ -131,7 +132,7 @@ func (p *pass) extentsFrom(ctx context.Context, r *rework, offset, limit, room i
 		case room <= 0:
 			reached = e.Offset
 		case p.isDamaged(e):
-			p.lessons[r.id] = lesson{policy: r.clean.policy, notBefore: time.Now().Add(p.damageRetry()).UnixMilli()}
+			p.putOff(r)
 			return 0, false, nil
 		case r.Root != nil && e.End <= r.Root.End:
 			paged, room = append(paged, e), room-e.Size
@@ -144,7 +145,15 @@ func (p *pass) extentsFrom(ctx context.Context, r *rework, offset, limit, room i
 	}
 	r.add(paged, p.opts.Upkeep.SettleSize, piece{paged: true})
 	r.add(tail, p.opts.Upkeep.SettleSize, piece{level: 1})
-	return reached, true, nil
+	err := p.loadAborted(ctx, r)
+	if errors.Is(err, errWorkAround) {
+		p.putOff(r)
+	}
+	return reached, true, err
+}
+
+func (p *pass) putOff(r *rework) {
+	p.lessons[r.id] = lesson{policy: r.clean.policy, notBefore: time.Now().Add(p.damageRetry()).UnixMilli()}
 }
 
 // mapKeys reads the next partitions' new records, until the keys or a few steps' bytes are used up.
@@ -160,9 +169,9 @@ func (p *pass) mapKeys(ctx context.Context) error {
 		}
 		c.generation, c.keys, c.salt, c.now = part.Generation, p.keys, uint64(len(taken)), time.Now().UnixMilli()
 		c.limit, c.cursor = max(part.Compaction.To, part.Start), 0
-		c.end, c.overdue = part.End, p.lessons[c.id].overdue || part.DirtySince != 0 && c.now-part.DirtySince >= c.policy.MaxLag
+		c.stable, c.overdue = part.Stable(), p.lessons[c.id].overdue || part.DirtySince != 0 && c.now-part.DirtySince >= c.policy.MaxLag
 		r := &rework{id: c.id, Partition: part, clean: c}
-		if _, ok, err := p.extentsFrom(ctx, r, c.limit, part.End, room); err != nil {
+		if _, ok, err := p.extentsFrom(ctx, r, c.limit, c.stable, room); err != nil {
 			return err
 		} else if ok {
 			for _, piece := range r.pieces {
@@ -181,7 +190,7 @@ func (p *pass) mapKeys(ctx context.Context) error {
 		}
 	}
 	for _, c := range taken {
-		p.lessons[c.id] = lesson{c.policy, c.youngUntil, c.overdue && c.limit < c.end && c.youngUntil == 0}
+		p.lessons[c.id] = lesson{c.policy, c.youngUntil, c.overdue && c.limit < c.stable && c.youngUntil == 0}
 	}
 	p.mapped = slices.DeleteFunc(taken, func(c *cleaning) bool {
 		part, _ := p.partition(c.id, Free)
@@ -201,7 +210,7 @@ func (p *pass) mapLoad(ctx context.Context, load []*piece, stopped map[*cleaning
 		for c, rest := piece.of.clean, data[i]; len(rest) > 0 && !stopped[c]; {
 			var b batch.Batch
 			if b, rest, err = batch.Split(rest); err == nil {
-				stopped[c], err = c.note(b)
+				stopped[c], err = c.note(b, piece.of.aborted)
 			}
 			if err != nil {
 				return p.workAround(located{c.id, piece.inputs[0]}, err)
@@ -212,17 +221,21 @@ func (p *pass) mapLoad(ctx context.Context, load []*piece, stopped map[*cleaning
 }
 
 // note moves the limit over a batch, or as far into it as the keys have room.
-func (c *cleaning) note(b batch.Batch) (stop bool, err error) {
-	if b.EndOffset() <= c.limit {
-		return false, nil
+func (c *cleaning) note(b batch.Batch, aborted abortedSet) (stop bool, err error) {
+	if b.EndOffset() <= c.limit || b.EndOffset() > c.stable {
+		return b.EndOffset() > c.stable, nil
 	}
 	if c.policy.MinLag > 0 && c.now-b.MaxTime() < c.policy.MinLag {
 		c.youngUntil = c.now + min(c.policy.MinLag-max(c.now-b.MaxTime(), 0), maxTailAge)
 		return true, nil
 	}
 	end := b.EndOffset()
+	if b.IsControl() || aborted.has(b) {
+		c.limit = end
+		return false, nil
+	}
 	err = b.Each(func(r batch.Record) bool {
-		if stop = r.Offset >= c.limit && r.Key != nil && !b.IsControl() && !c.keys.put(c.salt, r.Key, r.Offset); stop {
+		if stop = r.Offset >= c.limit && r.Key != nil && !c.keys.put(c.salt, r.Key, r.Offset); stop {
 			end = r.Offset
 		}
 		return !stop
@@ -252,8 +265,14 @@ func (p *pass) clean(ctx context.Context, d *draft) error {
 	return d.rewrite(ctx, &b, p.names)
 }
 
-// filter appends what is left of a batch. Records with no key are never removed.
-func (c *cleaning) filter(dst []byte, b batch.Batch, start int64) (out []byte, kept int, err error) {
+// filter appends what is left of a batch. Records with no key are never removed, unless they were aborted.
+func (c *cleaning) filter(dst []byte, b batch.Batch, of *rework) (out []byte, kept int, err error) {
+	start := of.Start
+	// No consumer needs a commit's marker, or an abort's once its records and its entry in the index are gone.
+	if b.IsControl() || of.aborted.has(b) {
+		stays := b.EndOffset() > c.limit || b.IsControl() && of.isLast(b)
+		return b.Filter(dst, func(r batch.Record) bool { return stays && r.Offset >= start }, 0)
+	}
 	// A tombstone's time starts only once the older records of its key are gone.
 	horizon, marked := b.DeleteHorizon()
 	// A producer may have set the horizon, so it counts only in a batch whose keys have been noted.
@@ -265,7 +284,7 @@ func (c *cleaning) filter(dst []byte, b batch.Batch, start int64) (out []byte, k
 		horizon = 0
 	}
 	out, kept, err = b.Filter(dst, func(r batch.Record) bool {
-		if r.Key == nil || b.IsControl() {
+		if r.Key == nil {
 			return r.Offset >= start
 		}
 		keep := r.Offset >= start && c.keys.get(c.salt, r.Key) <= r.Offset && (!r.Tombstone || !expired)

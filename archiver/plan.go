@@ -100,8 +100,8 @@ func (k *keeper) planArrivals() {
 
 // findings is what a look at every partition turns up.
 type findings struct {
-	trim, purgeHead, unblock, spill []shadowindex.PartitionID
-	compact                         []*cleaning
+	trim, purgeHead, unblock, spill, spillAborts []shadowindex.PartitionID
+	compact                                      []*cleaning
 	// purge has, by level, the loose segments whose dead bytes are overdue.
 	purge map[shadowindex.Level]map[shadowindex.SegmentID]bool
 }
@@ -146,7 +146,9 @@ func (k *keeper) survey(now time.Time) *findings {
 			if compacting != nil && k.lessons[id].isDue(*compacting, p, now.UnixMilli()) {
 				f.compact = append(f.compact, &cleaning{id: id, policy: *compacting})
 			}
-			f.noteSpill(id, p.Extents)
+			if f.noteSpill(id, p.Extents); len(p.Aborts.Recent) >= shadowindex.AbortsPerPage {
+				f.spillAborts = append(f.spillAborts, id)
+			}
 		}
 	})
 	return &f
@@ -181,6 +183,7 @@ func (k *keeper) choresFor(f *findings) (jobs []job) {
 	}
 	add(len(f.trim), func() job { return k.editEach(f.trim, trim) })
 	add(len(f.spill), func() job { return k.editEach(f.spill, spill) })
+	add(len(f.spillAborts), func() job { return k.editEach(f.spillAborts, spillAborts) })
 	add(len(f.unblock), func() job { return k.rewriteEach(f.unblock, Free, k.unblock) })
 	add(len(f.purgeHead), func() job {
 		return k.rewriteEach(f.purgeHead, Free, func(ctx context.Context, r *rework) error {
@@ -234,10 +237,10 @@ func (k *keeper) editEach(ids []shadowindex.PartitionID, edit func(context.Conte
 			if p.Root != nil && (e.Root == nil || *e.Root != *p.Root) {
 				k.noteDamage(spot{object: p.Root.ID}, nil) // the mark names a root that is going
 			}
-			if p.Root != nil || e.Root != nil {
+			if p.Root != nil || e.Root != nil || len(e.AbortPages) > 0 {
 				trees++
 			}
-			if e.From < e.To || (e.Root == nil) != (p.Root == nil) || e.Root != nil && *e.Root != *p.Root {
+			if e.From < e.To || len(e.AbortPages) > 0 || (e.Root == nil) != (p.Root == nil) || e.Root != nil && *e.Root != *p.Root {
 				d.Edits = append(d.Edits, e)
 			}
 		}

@@ -45,8 +45,9 @@ type rework struct {
 	id shadowindex.PartitionID
 	shadowindex.Partition
 	pieces []*piece
-	// clean is nil unless the partition is being compacted.
-	clean *cleaning
+	// clean and aborted are nil unless the partition is being compacted.
+	clean   *cleaning
+	aborted abortedSet
 }
 
 // add cuts neighbouring extents into pieces, none of which stays loose if all together are large enough to settle.
@@ -201,6 +202,12 @@ func (d *draft) write(ctx context.Context, outputs []*output, names *namer) erro
 	return d.upload(ctx, objects)
 }
 
+// isLast reports whether a batch must stay even when it is empty, or a consumer could never reach the end of the
+// partition or of what is stable.
+func (r *rework) isLast(b batch.Batch) bool {
+	return b.EndOffset() >= r.End || r.clean != nil && b.EndOffset() == r.clean.stable
+}
+
 // filter drops the records below the partition's start, and those that compaction removes.
 func (c *piece) filter(data []byte) (_ []byte, changed bool, _ error) {
 	r := c.of
@@ -219,7 +226,7 @@ func (c *piece) filter(data []byte) (_ []byte, changed bool, _ error) {
 		before, kept := len(out), 1
 		switch {
 		case r.clean != nil:
-			out, kept, err = r.clean.filter(out, b, r.Start)
+			out, kept, err = r.clean.filter(out, b, r)
 		case b.BaseOffset() < r.Start:
 			out, kept, err = b.Filter(out, func(record batch.Record) bool { return record.Offset >= r.Start }, 0)
 		default:
@@ -228,8 +235,7 @@ func (c *piece) filter(data []byte) (_ []byte, changed bool, _ error) {
 		if err != nil {
 			return nil, false, err
 		}
-		// The last batch stays even when it is empty, or a consumer could never reach the end.
-		if kept == 0 && b.EndOffset() < r.End {
+		if kept == 0 && !r.isLast(b) {
 			out = out[:before]
 		}
 	}

@@ -214,7 +214,7 @@ func (n *Node) serveKafka(listener net.Listener) {
 	cluster := n.identity.incarnation.Cluster
 	n.info.Cluster = cluster.String()
 	n.kafka = kafka.Serve(listener, kafka.Options{
-		Directory: &n.directory, Reader: n.reader, Cluster: cluster, NodeID: n.config.NodeID,
+		Coordinators: n.startCoordinators(), Directory: &n.directory, Reader: n.reader, Cluster: cluster, NodeID: n.config.NodeID,
 		// On a read replica, a topic made for an early consumer would hide the origin's when it arrives.
 		AutoCreate: n.config.AutoCreateTopics && n.directory.Follower == nil, DefaultPartitions: n.config.DefaultPartitions,
 		ProduceMemory: produceMemory * shares(n.config.Shards), Logger: n.config.Logger, Registry: n.registry,

@@ -123,6 +123,7 @@ type Loader func(Page) (Entries, error)
 type Index struct {
 	Root    *Page
 	Extents []Extent
+	Aborts  Aborts
 }
 
 // AnyTime matches every extent.

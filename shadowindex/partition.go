@@ -71,6 +71,8 @@ type Producer struct {
 	Time int64
 	// Recent holds its last batches, newest first. Unused places have no span.
 	Recent [RememberedBatches]ProducedBatch
+	// Decision is that of its last marker from a coordinator.
+	Decision Decision
 }
 
 // ProducedBatch is a batch that a producer may retry.
@@ -89,6 +91,7 @@ func (p Producer) encode(w *codec.Writer) {
 		w.Int(int64(b.Span))
 		w.Int(b.Offset)
 	}
+	p.Decision.Encode(w)
 }
 
 func decodeProducer(r *codec.Reader) Producer {
@@ -96,6 +99,7 @@ func decodeProducer(r *codec.Reader) Producer {
 	for i := range p.Recent {
 		p.Recent[i] = ProducedBatch{r.Int32(), r.Int32(), r.Int()}
 	}
+	p.Decision = DecodeDecision(r)
 	return p
 }
 
@@ -109,6 +113,9 @@ type Partition struct {
 	ForgottenBelow int64
 	Epochs         Epochs
 	Producers      map[int64]Producer
+	// Open is in the order of the transactions' first offsets.
+	Open  []Open
+	Table Table
 	// UntimedAt is when a batch with no timestamps was last written, or 0. Retention goes by that for those.
 	UntimedAt int64
 	Index
@@ -142,9 +149,12 @@ type Change struct {
 	Generation     uint32
 	Start, End     int64
 	ForgottenBelow int64
-	// Epochs and Extents are appended.
+	// Epochs, Extents and Aborted are appended, and Open replaces the partition's.
 	Epochs  Epochs
 	Extents []Extent
+	Aborted []Aborted
+	Open    []Open
+	Rows    []RowChange
 	// Producers are added or replaced, and Expired ones removed.
 	Producers []Producer
 	Expired   []int64
@@ -155,7 +165,8 @@ type Change struct {
 
 // Past is what only upkeep changes.
 type Past struct {
-	Root *Page
+	Root       *Page
+	AbortPages []Page
 	Chores
 }
 
@@ -164,7 +175,8 @@ func (p *Partition) AsChange(id PartitionID) Change {
 	producers := slices.SortedFunc(maps.Values(p.Producers), func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
 	return Change{
 		ID: id, Generation: p.Generation, Start: p.Start, End: p.End, ForgottenBelow: p.ForgottenBelow,
-		Epochs: p.Epochs, Extents: p.Extents, Producers: producers, UntimedAt: p.UntimedAt, Whole: &Past{p.Root, p.Chores},
+		Epochs: p.Epochs, Extents: p.Extents, Producers: producers, UntimedAt: p.UntimedAt,
+		Aborted: p.Aborts.Recent, Open: p.Open, Rows: p.Table.asChanges(), Whole: &Past{p.Root, p.Aborts.Pages, p.Chores},
 	}
 }
 
@@ -172,6 +184,7 @@ func (p *Partition) AsChange(id PartitionID) Change {
 func (p *Partition) Clone() *Partition {
 	c := *p
 	c.Producers, c.Epochs, c.Extents = maps.Clone(p.Producers), slices.Clip(p.Epochs), slices.Clip(p.Extents)
+	c.Aborts.Recent = slices.Clip(p.Aborts.Recent)
 	return &c
 }
 
@@ -180,7 +193,11 @@ func (p *Partition) Apply(c Change) {
 	p.Generation, p.Start, p.End, p.ForgottenBelow = c.Generation, c.Start, c.End, c.ForgottenBelow
 	p.Epochs, p.Extents = append(p.Epochs, c.Epochs...), append(p.Extents, c.Extents...)
 	if p.UntimedAt = c.UntimedAt; c.Whole != nil {
-		p.Root, p.Chores = c.Whole.Root, c.Whole.Chores
+		p.Root, p.Aborts.Pages, p.Chores = c.Whole.Root, c.Whole.AbortPages, c.Whole.Chores
+	}
+	p.Open, p.Aborts.Recent, p.Aborts.Floor = c.Open, append(p.Aborts.Recent, c.Aborted...), max(p.Start, p.Compaction.To)
+	for _, row := range c.Rows {
+		p.Table = p.Table.With(row.Key, row.Row)
 	}
 	p.Epochs = p.Epochs.From(p.Start)
 	for _, id := range c.Expired {
@@ -208,7 +225,7 @@ func (c Change) check(p *Partition) error {
 		return errors.New("starts earlier, or is of another generation")
 	case c.Whole != nil:
 		_, paged := Index{Root: c.Whole.Root}.Bounds()
-		if _, end := (Index{c.Whole.Root, c.Extents}).Bounds(); !ascends(c.Extents, paged) || end > c.End || end < c.End && c.Start < c.End {
+		if _, end := (Index{Root: c.Whole.Root, Extents: c.Extents}).Bounds(); !ascends(c.Extents, paged) || end > c.End || end < c.End && c.Start < c.End {
 			return fmt.Errorf("ends at offset %d, and its segments are out of order or end at %d", c.End, end)
 		}
 		return nil
@@ -241,8 +258,12 @@ func (c Change) Encode(w *codec.Writer) {
 	codec.WriteList(w, c.Producers, Producer.encode)
 	codec.WriteList(w, c.Expired, func(id int64, w *codec.Writer) { w.Int(id) })
 	w.Int(c.UntimedAt)
+	codec.WriteList(w, c.Aborted, Aborted.Encode)
+	codec.WriteList(w, c.Open, Open.encode)
+	codec.WriteList(w, c.Rows, RowChange.encode)
 	if w.Bool(c.Whole != nil); c.Whole != nil {
 		encodeRoot(w, c.Whole.Root)
+		codec.WriteList(w, c.Whole.AbortPages, Page.encode)
 		c.Whole.Compaction.encode(w)
 		w.Int(c.Whole.DirtySince)
 		w.Int(c.Whole.DeadSince)
@@ -257,9 +278,10 @@ func DecodeChange(r *codec.Reader) Change {
 		Extents:   codec.ReadList(r, decodeExtent),
 		Producers: codec.ReadList(r, decodeProducer),
 		Expired:   codec.ReadList(r, (*codec.Reader).Int), UntimedAt: r.Int(),
+		Aborted: codec.ReadList(r, DecodeAborted), Open: codec.ReadList(r, decodeOpen), Rows: codec.ReadList(r, decodeRowChange),
 	}
 	if r.Bool() {
-		c.Whole = &Past{decodeRoot(r), Chores{decodeCompaction(r), r.Int(), r.Int()}}
+		c.Whole = &Past{decodeRoot(r), codec.ReadList(r, decodePage), Chores{decodeCompaction(r), r.Int(), r.Int()}}
 	}
 	return c
 }

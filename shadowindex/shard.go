@@ -164,6 +164,7 @@ func (s *Shard) change(c Change, time int64) *Partition {
 		s.Partitions[c.ID] = &Partition{}
 	}
 	s.Partitions[c.ID].Apply(c)
+	s.prune(s.Partitions[c.ID])
 	for _, e := range c.Extents {
 		s.hold(e, time)
 	}
@@ -211,6 +212,11 @@ func (s *Shard) remove(id PartitionID, dead bool, time int64) {
 	}
 	if delete(s.Partitions, id); dead && p.Root != nil {
 		s.Doomed = append(slices.Clip(s.Doomed), *p.Root)
+	}
+	for _, page := range p.Aborts.Pages {
+		if dead {
+			s.discard(page.ID)
+		}
 	}
 	for _, e := range p.Extents {
 		if s.release(e, dead, time); dead && e.Settled() {

@@ -33,6 +33,8 @@ type Edit struct {
 	Extents  []Extent
 	// Compaction is the partition's new progress.
 	Compaction Compaction
+	// AbortPages take the oldest of the aborted transactions that are in memory.
+	AbortPages []Page
 }
 
 // Compaction is how far a partition has been compacted.
@@ -60,10 +62,14 @@ func (e Edit) encode(w *codec.Writer) {
 	w.Int(e.To)
 	codec.WriteList(w, e.Extents, Extent.encode)
 	e.Compaction.encode(w)
+	codec.WriteList(w, e.AbortPages, Page.encode)
 }
 
 func decodeEdit(r *codec.Reader) Edit {
-	return Edit{DecodePartitionID(r), r.Uint32(), decodeRoot(r), r.Int(), r.Int(), codec.ReadList(r, decodeExtent), decodeCompaction(r)}
+	return Edit{
+		DecodePartitionID(r), r.Uint32(), decodeRoot(r), r.Int(), r.Int(), codec.ReadList(r, decodeExtent), decodeCompaction(r),
+		codec.ReadList(r, decodePage),
+	}
 }
 
 // Encode writes an upkeep, or nil.
@@ -103,7 +109,7 @@ func (s *Shard) CheckUpkeep(u *Upkeep) error {
 		}
 		extents, _ := replaceExtents(p.Extents, e.From, e.To, e.Extents)
 		_, paged := Index{Root: e.Root}.Bounds()
-		if _, end := (Index{e.Root, extents}).Bounds(); !ascends(extents, paged) || end > p.End || e.Compaction.To > p.End || e.Compaction.To < p.Compaction.To {
+		if _, end := (Index{Root: e.Root, Extents: extents}).Bounds(); !ascends(extents, paged) || end > p.End || e.Compaction.To > p.End || e.Compaction.To < p.Compaction.To {
 			return fmt.Errorf("%w: an edit of partition %s is out of order", ErrStale, e.ID)
 		}
 	}
@@ -124,11 +130,12 @@ func (s *Shard) upkeep(u *Upkeep, time int64) {
 		for _, gone := range removed {
 			s.release(gone, true, time)
 		}
-		if p.Index = (Index{e.Root, extents}); e.Compaction.To != p.Compaction.To {
+		if p.Index = (Index{e.Root, extents, p.Aborts.spilled(e.AbortPages)}); e.Compaction.To != p.Compaction.To {
 			p.DirtySince = 0
 		}
 		p.Compaction = e.Compaction
 		p.noteTime(time)
+		s.prune(p)
 	}
 	s.discard(u.Garbage...)
 }

@@ -265,7 +265,7 @@ func (f *Follower) Partition(id shadowindex.PartitionID) (Partition, bool) {
 	}
 	return Partition{
 		ID: id, Start: p.Start, End: p.End, Epoch: max(0, p.Epochs.Last()), Epochs: p.Epochs,
-		Index: p.Index, Archived: p.End, Store: f.store, Cluster: f.mirror.source.Cluster,
+		Unstable: p.End - p.Stable(), Index: p.Index, Archived: p.End, Store: f.store, Cluster: f.mirror.source.Cluster,
 		Again: func(ctx context.Context) (Partition, bool) { return f.again(ctx, id) },
 	}, true
 }

@@ -20,11 +20,12 @@ type decoded struct {
 	key     chunkKey
 	entries shadowindex.Entries
 	blocks  []shadowindex.Block
+	aborted []shadowindex.Aborted
 	in      *recency
 }
 
 func (d *decoded) size() int64 {
-	return int64(decodedOverhead + uintptr(cap(d.blocks))*unsafe.Sizeof(shadowindex.Block{}) +
+	return int64(decodedOverhead + uintptr(cap(d.blocks))*unsafe.Sizeof(shadowindex.Block{}) + uintptr(cap(d.aborted))*unsafe.Sizeof(shadowindex.Aborted{}) +
 		uintptr(cap(d.entries.Extents))*unsafe.Sizeof(shadowindex.Extent{}) + uintptr(cap(d.entries.Pages))*unsafe.Sizeof(shadowindex.Page{}))
 }
 

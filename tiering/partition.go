@@ -27,6 +27,11 @@ type Partition struct {
 	Epoch  int32
 	Epochs shadowindex.Epochs
 
+	// Unstable counts the last offsets, from the first of an open transaction on.
+	Unstable int64
+	// Aborted lists the aborted transactions that the index does not have yet.
+	Aborted []shadowindex.Aborted
+
 	Hot []hot.Batch
 	Log hot.Log
 
@@ -38,6 +43,17 @@ type Partition struct {
 	Cluster shadowindex.ID
 	// Again gives a fresh view, for when an object has been deleted since this one was taken. It may be nil.
 	Again func(context.Context) (Partition, bool)
+}
+
+// Stable is the offset below which every transaction has ended.
+func (p *Partition) Stable() int64 { return p.End - p.Unstable }
+
+// Visible is the end of the partition for a consumer that reads everything, or only what is committed.
+func (p *Partition) Visible(committed bool) int64 {
+	if committed {
+		return p.Stable()
+	}
+	return p.End
 }
 
 // HotStart is the first offset on local disk.
@@ -92,15 +108,20 @@ type Request struct {
 	// AtLeastOne allows a first batch above MaxBytes, and a wait for memory. A caller sets it only while it holds
 	// no other records, so that two callers cannot wait for each other.
 	AtLeastOne bool
+	// Committed stops at the stable offset, and asks for the aborted transactions.
+	Committed bool
 }
 
 func (r Request) fits(have, more int) bool {
 	return have+more <= r.MaxBytes || have == 0 && r.AtLeastOne
 }
 
-// HotBytesFrom counts the bytes from an offset in the hot tier on, up to a limit.
-func (p *Partition) HotBytesFrom(offset int64, limit int) (size int) {
+// HotBytesFrom counts the bytes from an offset in the hot tier up to another, or up to a limit.
+func (p *Partition) HotBytesFrom(offset, end int64, limit int) (size int) {
 	for _, b := range p.hotFrom(offset) {
+		if b.Offset >= end {
+			break
+		}
 		if size += int(b.Size); size >= limit {
 			return limit
 		}
@@ -138,5 +159,6 @@ func (p *Partition) hotBatches(req Request) (batches []hot.Batch, size int) {
 func (p *Partition) upTo(end int64) *Partition {
 	cut := *p
 	cut.End, cut.Hot = min(p.End, end), p.Hot[:len(p.Hot)-len(p.hotFrom(end))]
+	cut.Unstable = max(0, cut.End-p.Stable())
 	return &cut
 }

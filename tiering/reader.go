@@ -14,6 +14,7 @@ import (
 	"shadowlog/internal/hot"
 	"shadowlog/internal/vfs"
 	"shadowlog/remote"
+	"shadowlog/shadowindex"
 )
 
 // Options configure a Reader.
@@ -87,7 +88,10 @@ func (r *Reader) CacheBytes() int64 { return r.cache.disk.bytes.Load() }
 
 // Records are whole batches, end to end. The zero value holds none.
 type Records struct {
-	Data   []byte
+	Data []byte
+	// Aborted is set for a request for committed records. It is in no order.
+	Aborted []shadowindex.Aborted
+
 	buf    *buffer.Buffer
 	budget *semaphore.Weighted
 	weight int64
@@ -114,7 +118,7 @@ func (r *Reader) allocate(ctx context.Context, budget *semaphore.Weighted, size 
 		}
 	}
 	buf := buffer.Get(size)
-	return Records{buf.B, buf, budget, weight}, nil
+	return Records{buf.B, nil, buf, budget, weight}, nil
 }
 
 // Read returns batches from one tier. It may return fewer than fit, but at least one if the request says so and
@@ -122,10 +126,17 @@ func (r *Reader) allocate(ctx context.Context, budget *semaphore.Weighted, size 
 // that the view is out of date, and that the caller should take another.
 func (r *Reader) Read(ctx context.Context, p *Partition, req Request) (records Records, err error) {
 	err = withFreshViews(ctx, p, func(view *Partition) (err error) {
-		if view != p {
-			view = view.upTo(p.End) // the caller reports p.End with these records
+		// The caller reports p's ends with these records.
+		if end := p.Visible(req.Committed); view.End != end {
+			if view = view.upTo(end); req.Offset >= end {
+				return nil
+			}
 		}
-		records, err = r.read(ctx, view, req)
+		if records, err = r.read(ctx, view, req); err == nil && req.Committed && len(records.Data) > 0 {
+			if records.Aborted, err = r.aborted(ctx, view, req.Offset, records.Data); err != nil {
+				records.Release()
+			}
+		}
 		return err
 	})
 	return records, err

@@ -146,6 +146,11 @@ func (p *pass) run(ctx context.Context, scope map[shadowindex.PartitionID][]span
 		if root := partition.Root; root != nil && wanted(root.Offset, root.End) {
 			p.jobs.Go(func() error { p.tree(ctx, id, *root, wanted); return nil })
 		}
+		for _, page := range partition.Aborts.Pages {
+			if wanted(page.Offset, page.End) {
+				p.jobs.Go(func() error { p.aborts(ctx, id, page); return nil })
+			}
+		}
 		for _, e := range partition.Extents {
 			if wanted(e.Offset, e.End) {
 				shared[e.Segment] = append(shared[e.Segment], part{id, e})
@@ -180,6 +185,15 @@ func (p *pass) tree(ctx context.Context, id shadowindex.PartitionID, page shadow
 			p.spread(func() { p.segment(ctx, []part{{id, e}}) })
 		}
 	}
+}
+
+func (p *pass) aborts(ctx context.Context, id shadowindex.PartitionID, page shadowindex.Page) {
+	err := withRange(ctx, p.store, page.ID, 0, page.Size, func(raw []byte) error { _, err := page.DecodeAborts(raw); return err })
+	if err != nil {
+		p.fail(ctx, id, pageFailure(page, err))
+		return
+	}
+	p.pages.Add(1)
 }
 
 // spread does work itself if no place is free: jobs that all waited for one would never end.

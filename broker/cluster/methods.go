@@ -14,6 +14,9 @@ const (
 	// MethodSeal asks a shard's leader to archive now, and MethodYield to make way for the preferred one.
 	MethodSeal
 	MethodYield
+	// MethodAdmit asks a transaction's coordinator about partitions, and MethodMark their leader for its markers.
+	MethodAdmit
+	MethodMark
 )
 
 // Levels are the protocol and format levels that this release can work at. What a level brings in is used only

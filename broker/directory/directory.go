@@ -60,7 +60,8 @@ func (d *Directory) Topics() *Topics {
 
 func (t *Topics) add(catalog shadowindex.Contents, followed bool) {
 	for _, entry := range catalog.Topics {
-		if t.ByName[entry.Name] == nil && t.ByID[entry.ID] == nil {
+		// A read replica has its own groups and transactions.
+		if t.ByName[entry.Name] == nil && t.ByID[entry.ID] == nil && (!followed || !shadowindex.IsInternal(entry.ID)) {
 			topic := &Topic{entry, topicconfig.Parse(entry.Configs), followed}
 			t.ByName[entry.Name], t.ByID[entry.ID] = topic, topic
 		}

@@ -34,7 +34,7 @@ type api struct {
 // advertise one whose meaning nobody has looked at.
 func (s *Server) newAPIs() map[int16]*api {
 	apis := map[int16]*api{}
-	for _, a := range []*api{
+	for _, a := range slices.Concat(s.groupAPIs(), s.transactionAPIs(), []*api{
 		{key: kmsg.Produce, oldest: 3, newest: 13, maxFrame: produceFrame, start: s.startProduce},
 		{key: kmsg.Fetch, oldest: 4, newest: 18, maxFrame: partitionFrame, start: inTurn(s, s.fetch)},
 		{key: kmsg.ListOffsets, oldest: 1, newest: 11, maxFrame: partitionFrame, start: answer(s, s.listOffsets)},
@@ -43,7 +43,6 @@ func (s *Server) newAPIs() map[int16]*api {
 		{key: kmsg.CreateTopics, oldest: 2, newest: 7, maxFrame: topicsFrame, start: answer(s, s.createTopics)},
 		{key: kmsg.DeleteTopics, oldest: 1, newest: 6, maxFrame: topicsFrame, start: answer(s, s.deleteTopics)},
 		{key: kmsg.DeleteRecords, oldest: 0, newest: 2, maxFrame: topicsFrame, start: answer(s, s.deleteRecords)},
-		{key: kmsg.InitProducerID, oldest: 0, newest: 5, maxFrame: smallFrame, start: answer(s, s.initProducerID)},
 		{key: kmsg.OffsetForLeaderEpoch, oldest: 2, newest: 4, maxFrame: partitionFrame, start: answer(s, s.offsetForLeaderEpoch)},
 		{key: kmsg.DescribeConfigs, oldest: 1, newest: 4, maxFrame: topicsFrame, start: answer(s, s.describeConfigs)},
 		{key: kmsg.AlterConfigs, oldest: 0, newest: 2, maxFrame: topicsFrame, start: answer(s, s.alterConfigs)},
@@ -53,7 +52,7 @@ func (s *Server) newAPIs() map[int16]*api {
 		{key: kmsg.AlterPartitionAssignments, oldest: 0, newest: 1, maxFrame: topicsFrame, start: answer(s, s.alterReassignments)},
 		{key: kmsg.ListPartitionReassignments, oldest: 0, newest: 0, maxFrame: topicsFrame, start: answer(s, s.listReassignments)},
 		{key: kmsg.DescribeCluster, oldest: 0, newest: 2, maxFrame: smallFrame, start: answer(s, s.describeCluster)},
-	} {
+	}) {
 		a.seconds = s.metrics.requests.WithLabelValues(a.key.Name())
 		apis[a.key.Int16()] = a
 	}
@@ -111,6 +110,10 @@ func (s *Server) apiVersions(_ context.Context, req *kmsg.ApiVersionsRequest) *k
 	default:
 		for _, key := range slices.Sorted(maps.Keys(s.apis)) {
 			resp.ApiKeys = append(resp.ApiKeys, s.apis[key].advertised())
+		}
+		resp.FinalizedFeaturesEpoch, resp.FinalizedFeatures = 0, features
+		for _, f := range features {
+			resp.SupportedFeatures = append(resp.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: f.Name, MinVersion: f.MinVersionLevel, MaxVersion: f.MaxVersionLevel})
 		}
 	}
 	return resp

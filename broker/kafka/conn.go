@@ -93,7 +93,7 @@ func (c *conn) readRequests(ctx context.Context, queue chan<- pending) error {
 		if err != nil {
 			return err
 		}
-		if previous != nil {
+		if req.peer = c.socket.RemoteAddr(); previous != nil {
 			<-previous
 		}
 		p := pending{api: req.api, began: time.Now()}

@@ -29,6 +29,7 @@ const (
 	maxColdReads = 64
 	// From this version a client can be sent to a follower (KIP-392).
 	followerFetchSince = 11
+	readCommitted      = 1
 )
 
 // fetching is one fetch request being answered.
@@ -52,16 +53,18 @@ type fetchPart struct {
 	// follows is set if view is a follower's. With elsewhere set, the client is sent to the node in nearest.
 	follows, elsewhere bool
 	nearest            int32
+	// committed is set for a consumer that reads only what is committed.
+	committed bool
 }
 
 func (p *fetchPart) isCold() bool { return p.hasRecords() && p.FetchOffset < p.view.HotStart() }
 
 func (p *fetchPart) hasRecords() bool {
-	return p.err == nil && !p.elsewhere && p.FetchOffset < p.view.End
+	return p.err == nil && !p.elsewhere && p.FetchOffset < p.view.Visible(p.committed)
 }
 
 func (p *fetchPart) request(room int, first bool) tiering.Request {
-	return tiering.Request{Offset: p.FetchOffset, MaxBytes: min(int(p.PartitionMaxBytes), room), AtLeastOne: first}
+	return tiering.Request{Offset: p.FetchOffset, MaxBytes: min(int(p.PartitionMaxBytes), room), AtLeastOne: first, Committed: p.committed}
 }
 
 func (s *Server) fetch(ctx context.Context, req *request, message *kmsg.FetchRequest) reply {
@@ -77,7 +80,7 @@ func (s *Server) fetch(ctx context.Context, req *request, message *kmsg.FetchReq
 	for _, t := range message.Topics {
 		ref := byNameOrID(topics, req.version, t.Topic, t.TopicID)
 		for i := range t.Partitions {
-			part := fetchPart{FetchRequestTopicPartition: &t.Partitions[i]}
+			part := fetchPart{FetchRequestTopicPartition: &t.Partitions[i], committed: message.IsolationLevel == readCommitted}
 			part.place, part.err = ref.place(part.Partition)
 			f.parts = append(f.parts, part)
 		}
@@ -135,7 +138,7 @@ func (f *fetching) look(ctx context.Context, minBytes int) (ready bool) {
 			f.lookAt(ctx, p)
 		}
 		if ready = ready || p.err != nil || p.elsewhere || p.isCold(); !ready && available < minBytes {
-			available += p.view.HotBytesFrom(p.FetchOffset, min(minBytes, max(1, int(p.PartitionMaxBytes))))
+			available += p.view.HotBytesFrom(p.FetchOffset, p.view.Visible(p.committed), min(minBytes, max(1, int(p.PartitionMaxBytes))))
 		}
 	}
 	return ready || available >= minBytes || len(f.parts) == 0

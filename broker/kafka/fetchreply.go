@@ -1,8 +1,13 @@
 package kafka
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"shadowlog/shadowindex"
 )
 
 const (
@@ -33,9 +38,9 @@ func (f *fetching) encode(req *request, message *kmsg.FetchRequest) reply {
 		for i := range t.Partitions {
 			p, code := &parts[i], int16(0)
 			if p.err != nil {
-				code, p.view.Start, p.view.End = f.partitionCode(req, p.err, fetchStorageErrorSince), -1, -1
+				code, p.view.Start, p.view.End, p.view.Unstable = f.partitionCode(req, p.err, fetchStorageErrorSince), -1, -1, 0
 			}
-			w.partition(p, code, message.IsolationLevel == 1 && code == 0)
+			w.partition(p, code)
 			if w.flexible && p.err != nil && isMisdirected(p.err) {
 				w.leader(moved.leader(f.Directory, p.place.ID))
 			} else {
@@ -71,14 +76,14 @@ func (w *fetchWriter) topic(t *kmsg.FetchRequestTopic) {
 	w.length(len(t.Partitions))
 }
 
-func (w *fetchWriter) partition(p *fetchPart, code int16, readCommitted bool) {
+func (w *fetchWriter) partition(p *fetchPart, code int16) {
 	w.b = kbin.AppendInt16(kbin.AppendInt32(w.b, p.Partition), code)
-	w.b = kbin.AppendInt64(kbin.AppendInt64(w.b, p.view.End), p.view.End) // high watermark and stable offset
+	w.b = kbin.AppendInt64(kbin.AppendInt64(w.b, p.view.End), p.view.Stable())
 	if w.version >= 5 {
 		w.b = kbin.AppendInt64(w.b, p.view.Start)
 	}
-	if readCommitted {
-		w.length(0) // aborted transactions
+	if p.committed && code == 0 {
+		w.aborted(p.records.Aborted)
 	} else {
 		w.length(-1)
 	}
@@ -91,6 +96,16 @@ func (w *fetchWriter) partition(p *fetchPart, code int16, readCommitted bool) {
 		w.b = append(w.b, p.records.Data...)
 	} else {
 		w.pieces, w.b = append(w.pieces, w.b, p.records.Data), w.b[len(w.b):]
+	}
+}
+
+// aborted sorts its list by first offset, which some clients rely on.
+func (w *fetchWriter) aborted(list []shadowindex.Aborted) {
+	slices.SortFunc(list, func(a, b shadowindex.Aborted) int { return cmp.Compare(a.First, b.First) })
+	w.length(len(list))
+	for _, a := range list {
+		w.b = kbin.AppendInt64(kbin.AppendInt64(w.b, a.Producer), a.First)
+		w.tags()
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -29,6 +30,9 @@ type request struct {
 	api           *api
 	version       int16
 	correlationID int32
+	// clientID points into the frame.
+	clientID []byte
+	peer     net.Addr
 	// message is empty until decode.
 	message kmsg.Request
 	body    []byte
@@ -104,7 +108,7 @@ func parseHeader(api *api, frame *buffer.Buffer) (*request, error) {
 	req := &request{api: api, version: r.Int16(), correlationID: r.Int32(), message: api.key.Request(), frame: frame}
 	req.message.SetVersion(req.version)
 	if req.version <= api.newest {
-		r.UnsafeNullableString() // the client ID, which is never compact
+		req.clientID = r.Span(max(0, int(r.Int16()))) // it is never compact
 		if req.message.IsFlexible() {
 			kmsg.SkipTags(&r)
 		}

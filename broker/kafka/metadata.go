@@ -70,6 +70,7 @@ func (s *Server) metadata(ctx context.Context, req *kmsg.MetadataRequest) *kmsg.
 		out := kmsg.NewMetadataResponseTopic()
 		if out.ErrorCode, out.Topic, out.TopicID = codeOf(missing), name, id; t != nil {
 			out.ErrorCode, out.Topic, out.TopicID, out.Partitions = 0, &t.Name, t.ID, describePartitions(nodes, t)
+			out.IsInternal = shadowindex.IsInternal(t.ID)
 		}
 		if req.IncludeTopicAuthorizedOperations && out.Topic != nil {
 			out.AuthorizedOperations = topicOperations

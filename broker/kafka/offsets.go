@@ -73,9 +73,10 @@ func (s *Server) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) 
 			if out.Partition, out.ErrorCode = part.Partition, codeOf(err); err != nil {
 				continue
 			}
+			end := p.Visible(req.IsolationLevel == readCommitted)
 			if part.Timestamp >= 0 || part.Timestamp == maxTimestamp {
-				lookups.Go(func() error { s.findTime(ctx, &p, part.Timestamp, out); return nil })
-			} else if offset := boundary(&p, part.Timestamp); offset >= 0 {
+				lookups.Go(func() error { s.findTime(ctx, &p, part.Timestamp, end, out); return nil })
+			} else if offset := boundary(&p, part.Timestamp, end); offset >= 0 {
 				out.Offset, out.LeaderEpoch = offset, p.EpochAt(offset)
 			}
 		}
@@ -85,7 +86,7 @@ func (s *Server) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) 
 }
 
 // boundary answers the special timestamps that need no record.
-func boundary(p *tiering.Partition, special int64) int64 {
+func boundary(p *tiering.Partition, special, end int64) int64 {
 	switch special {
 	case earliest:
 		return p.Start
@@ -96,11 +97,12 @@ func boundary(p *tiering.Partition, special int64) int64 {
 	case earliestUnuploaded:
 		return p.ArchivedEnd()
 	default:
-		return p.End
+		return end
 	}
 }
 
-func (s *Server) findTime(ctx context.Context, p *tiering.Partition, target int64, out *kmsg.ListOffsetsResponseTopicPartition) {
+// findTime gives no offset from end on.
+func (s *Server) findTime(ctx context.Context, p *tiering.Partition, target, end int64, out *kmsg.ListOffsetsResponseTopicPartition) {
 	var err error
 	if target == maxTimestamp {
 		out.Offset, out.Timestamp, err = s.Reader.FindMaxTime(ctx, p)
@@ -110,6 +112,8 @@ func (s *Server) findTime(ctx context.Context, p *tiering.Partition, target int6
 	if err != nil {
 		out.ErrorCode = codeOf(err)
 		s.complain("cannot look up a time", slog.Any("error", err))
+	} else if out.Offset >= end {
+		out.Offset, out.Timestamp = -1, -1
 	} else if out.Offset >= 0 {
 		out.LeaderEpoch = p.EpochAt(out.Offset)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -16,12 +15,12 @@ import (
 	"shadowlog/broker/shard"
 	"shadowlog/internal/batch"
 	"shadowlog/internal/buffer"
+	"shadowlog/shadowindex"
 )
 
 const (
 	zstdSince                = 7
 	produceStorageErrorSince = 4
-	producerIDWait           = 2 * time.Second
 	// Decoding costs memory for each topic and partition, and none for records.
 	maxProduceEnvelope = 2 << 20
 	// A request keeps that memory until it is answered, so only those with a small envelope queue up.
@@ -35,10 +34,8 @@ type production struct {
 	message *kmsg.ProduceRequest
 	// outcomes has a place for each partition, in the request's order.
 	outcomes []outcome
-	// open counts the appends that are not done, and one more while they are being submitted.
-	open   atomic.Int32
-	memory int64
-	done   chan struct{}
+	memory   int64
+	done     chan struct{}
 
 	// ctx is the connection's. Past deadline the request has timed out, and past patience it waits for no leader.
 	ctx                context.Context
@@ -127,11 +124,10 @@ func (p *production) submit() {
 		count += len(p.message.Topics[i].Partitions)
 	}
 	p.outcomes = make([]outcome, 0, count)
-	p.open.Store(1)
-	defer p.appended()
 	began := time.Now()
 	p.deadline = began.Add(max(time.Duration(p.message.TimeoutMillis)*time.Millisecond, routeWait))
-	topics, now, appends := p.Directory.Topics(), began.UnixMilli(), map[*shard.Shard]*shard.Append{}
+	topics, now, appends := p.Directory.Topics(), began.UnixMilli(), shard.NewAppends(p.appended)
+	var entrants []entrant
 	for _, t := range p.message.Topics {
 		ref := byNameOrID(topics, p.req.version, t.Topic, t.TopicID)
 		for _, part := range t.Partitions {
@@ -154,19 +150,20 @@ func (p *production) submit() {
 				b.Data.SetLogAppendTime(now)
 				out.appendTime = now
 			}
-			if a := appends[to]; a == nil || !a.Add(b) {
-				if a != nil {
-					to.Submit(a)
+			if b.Data.IsTransactional() {
+				var open bool
+				if b.Condition, open = to.InTransaction(place.ID, b.Data.Producer()); !open {
+					entrants = append(entrants, entrant{to, b, &out.refusal})
+					continue
 				}
-				p.open.Add(1)
-				appends[to] = &shard.Append{Done: p.appended}
-				appends[to].Add(b)
 			}
+			appends.Add(to, b)
 		}
 	}
-	for to, a := range appends {
-		to.Submit(a)
+	if len(entrants) > 0 {
+		p.admitEntrants(p.ctx, p.message, entrants, appends)
 	}
+	appends.Submit()
 }
 
 // awaitRoute waits at most routeWait, for all of the request's partitions together.
@@ -198,11 +195,9 @@ func (p *production) await() bool {
 
 // appended frees the request's memory as soon as the shards are done, however slowly the client reads replies.
 func (p *production) appended() {
-	if p.open.Add(-1) == 0 {
-		p.req.frame.Release()
-		p.producing.Release(p.memory)
-		close(p.done)
-	}
+	p.req.frame.Release()
+	p.producing.Release(p.memory)
+	close(p.done)
 }
 
 func (p *production) check(place directory.Place, unplaced error, b batch.Batch, now int64) error {
@@ -211,6 +206,8 @@ func (p *production) check(place directory.Place, unplaced error, b batch.Batch,
 		return kerr.InvalidRequiredAcks
 	case unplaced != nil:
 		return unplaced
+	case shadowindex.IsInternal(place.ID.Topic):
+		return refuse(kerr.InvalidTopicException, fmt.Sprintf("topic %q is internal, and only its coordinators write to it", place.Topic.Name))
 	case place.Topic.Followed:
 		return refuse(kerr.PolicyViolation, fmt.Sprintf("topic %q is read-only on this read replica: produce to its origin", place.Topic.Name))
 	case int64(len(b)) > place.Topic.Limits.MaxBatchBytes:
@@ -228,8 +225,6 @@ func (p *production) check(place directory.Place, unplaced error, b batch.Batch,
 	switch limits := &place.Topic.Limits; {
 	case err != nil:
 		return err
-	case b.IsTransactional():
-		return refuse(kerr.InvalidTxnState, "transactions are not supported")
 	case limits.Compact && sum.NullKey:
 		return refuse(kerr.InvalidRecord, fmt.Sprintf("topic %q is compacted, so every record needs a key", place.Topic.Name))
 	case limits.LogAppendTime:
@@ -279,19 +274,4 @@ func (p *production) finish() (reply, error) {
 		return reply{}, errors.New("a produce with acks=0 failed: " + failure.Error())
 	}
 	return reply{}, nil
-}
-
-func (s *Server) initProducerID(ctx context.Context, req *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
-	resp := kmsg.NewPtrInitProducerIDResponse()
-	resp.ProducerID, resp.ProducerEpoch = -1, -1
-	ctx, cancel := context.WithTimeout(ctx, producerIDWait)
-	defer cancel()
-	if req.TransactionalID != nil || (req.ProducerID == -1) != (req.ProducerEpoch == -1) {
-		resp.ErrorCode = kerr.InvalidRequest.Code
-	} else if id, err := s.Directory.Controller.NewProducerID(ctx); err != nil {
-		resp.ErrorCode = kerr.CoordinatorLoadInProgress.Code // the one that every client retries
-	} else {
-		resp.ProducerID, resp.ProducerEpoch = id, 0
-	}
-	return resp
 }

@@ -33,6 +33,7 @@ const (
 
 // Options configure a Server.
 type Options struct {
+	Coordinators
 	Directory *directory.Directory
 	Reader    *tiering.Reader
 	Cluster   shadowindex.ID

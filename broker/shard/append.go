@@ -2,6 +2,7 @@ package shard
 
 import (
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"shadowlog/broker/raftgroup"
@@ -26,6 +27,7 @@ const (
 // Batch is a checked batch for one partition. The shard sets *Result.
 type Batch struct {
 	Partition shadowindex.PartitionID
+	Condition Condition
 	Data      batch.Batch
 	Result    *Result
 }
@@ -41,11 +43,55 @@ type Append struct {
 // Add adds a batch, unless that would make the entry too large.
 func (a *Append) Add(b Batch) bool {
 	size := a.size + maxBatchHeader + len(b.Data)
+	if b.Condition != (Condition{}) {
+		size += maxCondition
+	}
 	if size > entrySize && len(a.Batches) > 0 {
 		return false
 	}
 	a.Batches, a.size = append(a.Batches, b), size
 	return true
+}
+
+// Appends gathers one request's batches, for any number of shards.
+type Appends struct {
+	byShard map[*Shard]*Append
+	// open counts the appends that are not done, and one more until Submit.
+	open atomic.Int32
+	done func()
+}
+
+// NewAppends takes what to call after Submit, once every batch has its result. That must not block.
+func NewAppends(done func()) *Appends {
+	a := &Appends{byShard: map[*Shard]*Append{}, done: done}
+	a.open.Store(1)
+	return a
+}
+
+// Add may submit earlier batches.
+func (a *Appends) Add(to *Shard, b Batch) {
+	if last := a.byShard[to]; last == nil || !last.Add(b) {
+		if last != nil {
+			to.Submit(last)
+		}
+		a.open.Add(1)
+		a.byShard[to] = &Append{Done: a.finishOne}
+		a.byShard[to].Add(b)
+	}
+}
+
+// Submit must be called once, last.
+func (a *Appends) Submit() {
+	for to, last := range a.byShard {
+		to.Submit(last)
+	}
+	a.finishOne()
+}
+
+func (a *Appends) finishOne() {
+	if a.open.Add(-1) == 0 {
+		a.done()
+	}
 }
 
 // Submit queues an append behind the earlier ones. It blocks while the queue is full.

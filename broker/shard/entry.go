@@ -29,7 +29,8 @@ const (
 
 const (
 	maxProduceHeader = 1 + 2*binary.MaxVarintLen64
-	maxBatchHeader   = len(shadowindex.ID{}) + 2*binary.MaxVarintLen32
+	maxBatchHeader   = len(shadowindex.ID{}) + 2*binary.MaxVarintLen32 + 1
+	maxCondition     = 4 * binary.MaxVarintLen64
 )
 
 // produceEntry packs batches as they came from the wire.
@@ -46,6 +47,7 @@ func produceEntry(time int64, appends []*Append) *buffer.Buffer {
 	for _, a := range appends {
 		for i := range a.Batches {
 			a.Batches[i].Partition.Encode(&w)
+			a.Batches[i].Condition.encode(&w)
 			w.Bytes(a.Batches[i].Data)
 		}
 	}
@@ -53,11 +55,11 @@ func produceEntry(time int64, appends []*Append) *buffer.Buffer {
 	return buf
 }
 
-func decodeBatch(r *codec.Reader) (_ shadowindex.PartitionID, _ batch.Batch, ok bool) {
-	id, data := shadowindex.DecodePartitionID(r), batch.Batch(r.Bytes())
-	ok = len(data) >= batch.HeaderSize && data.Span() > 0
+func decodeBatch(r *codec.Reader) (b Batch, ok bool) {
+	b = Batch{Partition: shadowindex.DecodePartitionID(r), Condition: decodeCondition(r), Data: r.Bytes()}
+	ok = len(b.Data) >= batch.HeaderSize && b.Data.Span() > 0
 	r.Require(ok)
-	return id, data, ok
+	return b, ok
 }
 
 func adoptEntry(first *shadowindex.Shard, firstProducerID, time int64) []byte {

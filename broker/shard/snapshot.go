@@ -18,7 +18,7 @@ func (s *state) clone() *state {
 	c.partitions, c.dirty = maps.Clone(s.partitions), maps.Clone(s.dirty)
 	for id, p := range s.partitions {
 		copied := *p
-		copied.Partition, copied.touched = *p.Clone(), maps.Clone(p.touched)
+		copied.Partition, copied.touched, copied.touchedRows = *p.Clone(), maps.Clone(p.touched), maps.Clone(p.touchedRows)
 		if c.partitions[id] = &copied; c.dirty[id] != nil {
 			c.dirty[id] = &copied
 		}
@@ -81,6 +81,9 @@ func (p *partition) encode(id shadowindex.PartitionID, w *codec.Writer) {
 	w.Int(p.sealedEnd)
 	w.Int(p.arrivedEnd)
 	codec.WriteList(w, slices.Sorted(maps.Keys(p.touched)), func(producer int64, w *codec.Writer) { w.Int(producer) })
+	codec.WriteList(w, slices.Sorted(maps.Keys(p.touchedRows)), func(key shadowindex.RowKey, w *codec.Writer) { w.Text(string(key)) })
+	codec.WriteList(w, p.aborted, shadowindex.Aborted.Encode)
+	w.Uint(p.token)
 }
 
 func decodePartition(r *codec.Reader) (shadowindex.PartitionID, *partition) {
@@ -88,6 +91,8 @@ func decodePartition(r *codec.Reader) (shadowindex.PartitionID, *partition) {
 	p := &partition{epochBase: r.Int32(), closed: r.Bool(), arrived: r.Bool(), hot: decodeHot(r), sealedEnd: r.Int(), arrivedEnd: r.Int()}
 	p.Apply(change)
 	r.Each(func() { p.touch(r.Int()) })
+	r.Each(func() { p.touchRow(shadowindex.RowKey(r.Text())) })
+	p.aborted, p.token = codec.ReadList(r, shadowindex.DecodeAborted), r.Uint()
 	return change.ID, p
 }
 

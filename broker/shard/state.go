@@ -129,16 +129,16 @@ func (s *state) apply(index, term uint64, entry []byte) (results []Result, _ err
 func (s *state) produce(r *codec.Reader, entrySize int) (results []Result) {
 	time := r.Int()
 	r.Each(func() {
-		id, b, ok := decodeBatch(r)
-		p := s.partitions[id]
+		next, ok := decodeBatch(r)
+		id, b, p := next.Partition, next.Data, s.partitions[next.Partition]
 		if !ok || p == nil || p.closed {
 			results = append(results, Result{Err: raftgroup.ErrNotLeader})
 			return
 		}
-		offset, retry, err := p.admit(b)
+		offset, retry, err := p.admit(next)
 		if !retry && err == nil {
 			offset = p.End
-			p.append(b, hot.Batch{Index: s.applied, Pos: uint32(entrySize - r.Len() - len(b)), Size: uint32(len(b))}, s.term, time)
+			p.append(next, hot.Batch{Index: s.applied, Pos: uint32(entrySize - r.Len() - len(b)), Size: uint32(len(b))}, s.term, time)
 			s.dirty[id], s.changed = p, append(s.changed, id)
 			s.unsealed = s.unsealed.plus(backlog{s.applied, time, 1, int64(len(b))})
 			s.hotBatches++
@@ -151,7 +151,7 @@ func (s *state) produce(r *codec.Reader, entrySize int) (results []Result) {
 func (s *state) expire(before int64) {
 	for id, p := range s.partitions {
 		for _, producer := range p.Producers {
-			if producer.Time < before {
+			if producer.Time < before && p.OpenAt(producer.ID) < 0 {
 				p.forget(producer.ID)
 				s.dirty[id] = p
 			}
@@ -203,7 +203,7 @@ func (s *state) record(number uint64, time int64) error {
 	}
 	for _, c := range s.seals[0].Delta.Changes {
 		if p := s.partitions[c.ID]; p != nil && p.Generation == c.Generation {
-			p.Index = shadowindex.Index{}
+			p.Index, p.aborted = shadowindex.Index{}, append([]shadowindex.Aborted(nil), shadowindex.MarkedFrom(p.aborted, c.End)...)
 		}
 	}
 	s.seals[0] = pendingSeal{}
@@ -238,6 +238,7 @@ func (s *state) readable(id shadowindex.PartitionID) (tiering.Partition, bool) {
 	past := s.past(id)
 	return tiering.Partition{
 		ID: id, Start: p.Start, End: p.End, Epoch: p.epoch(s.term), Epochs: p.Epochs, Hot: p.hot, Index: past.Index, Archived: past.End,
+		Unstable: p.End - p.Stable(), Aborted: p.aborted,
 	}, true
 }
 

@@ -205,6 +205,8 @@ func (b Batch) headerProblem() string {
 		return fmt.Sprintf("it has %d records and spans %d offsets", count, b.Span())
 	case b.IsControl():
 		return "clients may not write control batches"
+	case b.IsTransactional() && b.ProducerID() < 0:
+		return "it is transactional and has no producer ID"
 	case b.ProducerID() >= 0 && (b.Sequence() < 0 || b.ProducerEpoch() < 0):
 		return "it has a producer ID and a negative sequence or epoch"
 	}
