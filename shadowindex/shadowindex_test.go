@@ -43,7 +43,9 @@ func firstDelta(extents []Extent) Delta {
 	return Delta{CatalogVersion: 3, Garbage: []SegmentID{{1, 1, 9, 0, 0}}, Changes: []Change{
 		{
 			ID: partitionA, End: extents[0].End, Epochs: Epochs{{2, 0}}, Extents: extents[:1],
-			Producers: []Producer{{ID: 4, Epoch: 1, Time: 99, Recent: [5]ProducedBatch{{6, 1, 0}}}},
+			Producers: []Producer{{ID: 4, Epoch: 1, Time: 99, Recent: [5]ProducedBatch{{6, 1, 0}}, Decision: Decision{2, 3}}},
+			Aborted:   []Aborted{{3, 0, 1}}, Open: []Open{{4, 0}},
+			Rows: []RowChange{{CommittedKey([]byte("k")), Row{[]byte("v"), 1}}, {PendingKey(4, []byte("k")), Row{[]byte{}, 2}}},
 		},
 		{ID: partitionB, End: 1, Extents: extents[1:], ForgottenBelow: 8},
 	}}
@@ -118,7 +120,8 @@ func TestShardTakesOnlyTheManifestThatFollowsIt(t *testing.T) {
 			t.Errorf("%s: got %v, want %v and no change", name, err, c.want)
 		}
 	}
-	if loaded, err := DecodeShard(before); err != nil || !reflect.DeepEqual(loaded, s) {
+	if loaded, err := DecodeShard(before); err != nil || !bytes.Equal(loaded.Checkpoint(), before) || !reflect.DeepEqual(loaded.Partitions[partitionA].AsChange(partitionA), s.Partitions[partitionA].AsChange(partitionA)) ||
+		!reflect.DeepEqual(loaded.Partitions[partitionB], s.Partitions[partitionB]) || !reflect.DeepEqual(loaded.Loose, s.Loose) || !reflect.DeepEqual(loaded.Garbage, s.Garbage) {
 		t.Fatalf("the checkpoint gave %+v, %v", loaded, err)
 	}
 }
@@ -174,7 +177,9 @@ func samples(t testing.TB) map[string][]byte {
 	if err := errors.Join(shard.Apply(shardManifest), catalog.Apply(catalogManifest)); err != nil {
 		t.Fatal(err)
 	}
+	_, aborts := NewAbortsPage(segmentOne, []Aborted{{3, 5, 8}, {4, 2, 9}})
 	return map[string][]byte{
+		"aborts":             aborts,
 		"segment":            small,
 		"block-table":        large[extents[0].TablePos:][:extents[0].TableSize],
 		"shard-manifest":     shardManifest,
@@ -205,6 +210,7 @@ func FuzzDecode(f *testing.F) {
 		raw = golden.Reseal(raw)
 		_, _ = extents[0].DecodeTable(raw)
 		_, _ = DecodeIncarnation(raw)
+		_, _ = Page{}.DecodeAborts(raw)
 		_, _ = DecodeShard(raw)
 		_, _ = DecodeCatalog(raw)
 		if s := NewShard(1); s.Apply(raw) == nil {

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"shadowlog/internal/batch"
 	"shadowlog/internal/batch/batchtest"
 	"shadowlog/internal/codec"
 	"shadowlog/internal/golden"
@@ -172,6 +173,7 @@ func everyKind(t testing.TB) *script {
 	s, second := newScript(t), shadowindex.PartitionID{Topic: shadowindex.ID{2}}
 	s.apply(assignment{version: 3, open: []opening{{second, 1, 4}}}.entry())
 	s.produce(7, 1, 0, 2)
+	s.must(s.write(batch.NoProducer, "a", "1"), s.write(bob, "b", "2"), s.mark(bob, false, 1))
 	s.apply(sealEntry(5))
 	s.archive()
 	s.apply(leadEntry())
@@ -185,6 +187,7 @@ func everyKind(t testing.TB) *script {
 	s.apply(commitEntry(s.manifest()))
 	s.apply(assignment{version: 4, drop: []shadowindex.PartitionID{second}}.entry())
 	s.produce(9, 0, 1, 3)
+	s.must(s.write(bob, "a", "3"), s.mark(bob, false, 1), s.write(batch.Producer{ID: 11}, "c", "4"))
 	third, extent := shadowindex.PartitionID{Topic: shadowindex.ID{3}}, shadowindex.Extent{Block: shadowindex.Block{End: 5, Size: 100}, SegmentSize: 100}
 	s.apply(arriveEntry(5, []arrival{{shadowindex.Change{ID: third, Generation: 1, End: 5, Extents: []shadowindex.Extent{extent}, Whole: &shadowindex.Past{}}, 20}}))
 	s.apply(witnessEntry(5))
@@ -203,7 +206,7 @@ func TestSnapshotAtAnyEntryPlusReplayGivesTheSameState(t *testing.T) {
 				}
 			}
 		}
-		if !bytes.Equal(s.machine.state.encode(), whole.machine.state.encode()) || s.machine.state.hotBatches != 3 {
+		if !bytes.Equal(s.machine.state.encode(), whole.machine.state.encode()) || s.machine.state.hotBatches != 9 {
 			t.Errorf("a snapshot after entry %d changed the outcome", cut+1)
 		}
 	}

@@ -32,7 +32,7 @@ func build(t *testing.T, flags ...string) string {
 }
 
 func TestFaultsCauseNoAnomaly(t *testing.T) {
-	opts := Options{Binary: build(t), Seed: *seedFlag, Rounds: slices.Values(Tour()), Patience: time.Minute, LogLevel: *logLevelFlag}
+	opts := Options{Binary: build(t), Seed: *seedFlag, Rounds: slices.Values(Tour()), Patience: time.Minute, Ledger: true, LogLevel: *logLevelFlag}
 	if *timeFlag > 0 {
 		opts.Rounds, opts.Time = Plan(*seedFlag), *timeFlag
 	}

@@ -11,6 +11,7 @@
 //
 //	history   the events of a run, and the checker
 //	load      producers, consumers and probes
+//	ledger    transactions and consumer groups
 //	cluster   processes, and an operator's commands
 //	disk      a file system that fills up, stalls and loses power
 //	network   partitions between nodes

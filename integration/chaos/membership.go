@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"shadowlog/integration/chaos/history"
+	"shadowlog/integration/chaos/ledger"
 	"shadowlog/integration/chaos/load"
 )
 
@@ -50,16 +51,19 @@ func (s *strike) reassign(choose func(from []int32) []int32) (done bool) {
 	if n := s.random.IntN(2 * len(load.Topics)); n < len(load.Topics) {
 		topic = load.Topics[n]
 	}
-	partition := s.random.Int32N(topic.Partitions)
+	name, partition := topic.Name, s.random.Int32N(topic.Partitions)
+	if s.ledger != nil && s.random.IntN(2) == 0 {
+		name, partition = ledger.AnyPartition(s.random)
+	}
 	for deadline := time.Now().Add(s.Length); ; time.Sleep(retryEvery) {
-		from, err := s.cluster.Replicas(topic.Name, partition)
+		from, err := s.cluster.Replicas(name, partition)
 		if err == nil && len(from) < replicationFactor {
-			err = fmt.Errorf("%s/%d has only the replicas %v", topic.Name, partition, from)
+			err = fmt.Errorf("%s/%d has only the replicas %v", name, partition, from)
 		}
 		if err == nil {
 			to := choose(from)
-			if err = s.cluster.HandOver(topic.Name, partition, to); err == nil {
-				s.begin(fmt.Sprintf("%s/%d from %v to %v", topic.Name, partition, from, to))
+			if err = s.cluster.HandOver(name, partition, to); err == nil {
+				s.begin(fmt.Sprintf("%s/%d from %v to %v", name, partition, from, to))
 				return true
 			}
 		}

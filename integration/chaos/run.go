@@ -15,6 +15,7 @@ import (
 
 	"shadowlog/integration/chaos/cluster"
 	"shadowlog/integration/chaos/history"
+	"shadowlog/integration/chaos/ledger"
 	"shadowlog/integration/chaos/load"
 )
 
@@ -34,7 +35,9 @@ type Options struct {
 	Patience time.Duration
 	// AwaitUpkeep keeps the clients writing after the rounds, until there is enough for a page and for retention.
 	AwaitUpkeep bool
-	LogLevel    string
+	// Ledger adds the clients that use transactions and groups.
+	Ledger   bool
+	LogLevel string
 }
 
 // Result is what a run did and found.
@@ -45,10 +48,12 @@ type Result struct {
 }
 
 type run struct {
-	t        testing.TB
-	history  *history.History
-	cluster  *cluster.Cluster
-	load     *load.Load
+	t       testing.TB
+	history *history.History
+	cluster *cluster.Cluster
+	load    *load.Load
+	// ledger may be nil.
+	ledger   *ledger.Ledger
 	casualty casualty
 	watch    *watch
 
@@ -79,6 +84,10 @@ func Run(t testing.TB, opts Options) Result {
 	}
 	r.load = load.Start(r.history, clients)
 	t.Cleanup(r.load.Close)
+	if opts.Ledger {
+		r.ledger = ledger.Start(&r.history.Ledger, clients, r.load.Incident)
+		t.Cleanup(r.ledger.Close)
+	}
 	r.watch = startWatch(r.cluster, r.load)
 	t.Cleanup(r.watch.stop)
 
@@ -88,6 +97,9 @@ func Run(t testing.TB, opts Options) Result {
 	}
 	r.finish()
 	r.watch.stop()
+	if r.ledger != nil {
+		r.ledger.Close()
+	}
 	r.load.Close()
 	r.cluster.Stop()
 	r.history.Exits = r.cluster.Exits()
@@ -156,6 +168,9 @@ func (r *run) calm() {
 	began := time.Now()
 	var clients sync.WaitGroup
 	clients.Go(r.load.AwaitProgress)
+	if r.ledger != nil {
+		clients.Go(r.ledger.AwaitProgress)
+	}
 	err := r.cluster.AwaitHealed()
 	clients.Wait()
 	r.note(err)
@@ -174,6 +189,9 @@ func (r *run) finish() {
 	}
 	r.load.StopWriting()
 	r.calm()
+	if r.ledger != nil {
+		r.ledger.Finish()
+	}
 	r.load.FindEnds()
 	fresh := r.cluster.FreshReplica
 	r.note(fresh.Start())
@@ -183,6 +201,10 @@ func (r *run) finish() {
 	reading.Go(func() { r.load.ReadInFull(history.Cluster, r.cluster.Seeds...) })
 	reading.Go(func() { r.load.PassInFull(history.Cluster, r.cluster.Seeds...) })
 	r.note(r.cluster.AwaitReady(fresh))
+	if r.ledger != nil {
+		reading.Go(func() { r.ledger.ReadInFull(history.Cluster, r.cluster.Seeds...) })
+		reading.Go(func() { r.ledger.ReadInFull(history.Replica, fresh.Kafka) })
+	}
 	reading.Go(func() { r.load.PassInFull(history.Replica, fresh.Kafka) })
 	r.load.ReadInFull(history.Replica, fresh.Kafka)
 }

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"shadowlog/integration/chaos/history"
@@ -40,6 +41,13 @@ func (r *run) summary(seed uint64, result Result) string {
 	row(polled[history.Replica], "records polled from read replicas")
 	row(len(r.history.Probes), "latest offsets")
 	row(len(r.history.Passes), "passes over partitions with retention or compaction\n")
+	clear(outcomes)
+	for _, t := range slices.Concat(r.history.Ledger.Transactions...) {
+		outcomes[t.Outcome]++
+	}
+	row(outcomes[history.Acknowledged], "transactions committed, and copied by each group")
+	row(outcomes[history.Refused], "transactions aborted, abandoned or failed")
+	row(outcomes[history.Unknown], "commits with no answer\n")
 	for _, tally := range result.Upkeep {
 		row(tally.Count, tally.What)
 	}

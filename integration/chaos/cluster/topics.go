@@ -4,15 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/integration/chaos/ledger"
 	"shadowlog/integration/chaos/load"
 )
 
 const requestTime = 3 * time.Second
+
+var allTopics = slices.Concat(load.Topics, ledger.Topics)
 
 // ask sends one request, and has the client's retries end soon, so that a caller's own can see what has changed.
 func ask[R kmsg.Response](to kmsg.Requestor, req kmsg.Request) (R, error) {
@@ -36,7 +40,7 @@ func refusal(code int16, message *string) error {
 
 // CreateTopics creates the load's topics, and waits until every member and the replica can name their leaders.
 func (c *Cluster) CreateTopics() error {
-	for _, topic := range load.Topics {
+	for _, topic := range allTopics {
 		wanted := kmsg.CreateTopicsRequestTopic{Topic: topic.Name, NumPartitions: topic.Partitions, ReplicationFactor: -1}
 		for name, value := range topic.Configs() {
 			wanted.Configs = append(wanted.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
@@ -62,7 +66,7 @@ func (c *Cluster) AwaitTopics(nodes ...*Node) error {
 	for _, n := range nodes {
 		client := load.NewClient([]string{n.Kafka})
 		err := c.await(func() error {
-			for _, topic := range load.Topics {
+			for _, topic := range allTopics {
 				partitions, err := describe(client.SeedBrokers()[0], topic.Name)
 				for _, p := range partitions {
 					err = errors.Join(err, kerr.ErrorForCode(p.ErrorCode))

@@ -18,6 +18,8 @@ const (
 	Reordered      Kind = "producer's order broken"
 	Phantom        Kind = "record that nobody sent"
 	AbortedRead    Kind = "aborted read"
+	Torn           Kind = "torn transaction"
+	LostCommit     Kind = "lost commit"
 	Skipped        Kind = "poll skipped"
 	Rewound        Kind = "poll went backwards"
 	Truncation     Kind = "client detected truncation"

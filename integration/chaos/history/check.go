@@ -32,11 +32,12 @@ type checker struct {
 	ends map[Partition]int64
 }
 
-// Check returns the anomalies in a finished history. It assumes no transactions, so a partition with no Policy has a
-// record at every offset from 0 to its end.
+// Check returns the anomalies in a finished history. Only the ledger has transactions, so a partition with no Policy
+// has a record at every offset from 0 to its end.
 func Check(h *History) Report {
 	c := &checker{History: h, report: Report{}, recordAt: map[place]Record{}, placeOf: map[Record]place{}, ends: map[Partition]int64{}}
 	maps.Copy(c.ends, h.Ends)
+	h.Ledger.check(c.report)
 	c.checkSends()
 	for _, site := range []Site{Cluster, Replica} { // the replica is held against all that the cluster said
 		for _, r := range h.Readers {

@@ -21,6 +21,7 @@ type History struct {
 	Starts   []Start
 	// Ends are the latest offsets that the healed cluster gave once the producers had stopped.
 	Ends      map[Partition]int64
+	Ledger    Ledger
 	Exits     []Exit
 	Incidents []Incident
 }

@@ -176,14 +176,19 @@ func (l *Load) await(lacking func() (history.Kind, string)) bool {
 	}
 }
 
-// NewClient returns a client that notices failures and retries sooner than by default, since faults are short.
-func NewClient(seeds []string, opts ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append([]kgo.Opt{
+// ClientOptions make a client notice failures and retry sooner than by default, since faults are short.
+func ClientOptions(seeds []string, opts ...kgo.Opt) []kgo.Opt {
+	return append([]kgo.Opt{
 		kgo.SeedBrokers(seeds...), kgo.DisableClientMetrics(), kgo.AlwaysRetryEOF(),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 5)) * 50 * time.Millisecond }),
 		kgo.MetadataMinAge(100 * time.Millisecond), kgo.MetadataMaxAge(5 * time.Second),
 		kgo.RequestTimeoutOverhead(time.Second), kgo.ProduceRequestTimeout(2 * time.Second),
-	}, opts...)...)
+	}, opts...)
+}
+
+// NewClient returns a client with ClientOptions.
+func NewClient(seeds []string, opts ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(ClientOptions(seeds, opts...)...)
 	if err != nil {
 		panic(err) // only options can be wrong, and the harness chooses them all
 	}

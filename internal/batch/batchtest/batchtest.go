@@ -41,6 +41,9 @@ func Producer(id int64, epoch int16, sequence int32) func(*kmsg.RecordBatch) {
 	return func(b *kmsg.RecordBatch) { b.ProducerID, b.ProducerEpoch, b.FirstSequence = id, epoch, sequence }
 }
 
+// Transactional makes a batch part of its producer's transaction.
+func Transactional(b *kmsg.RecordBatch) { b.Attributes |= 0x10 }
+
 // Compressed compresses a batch's records. It must come after any edit that changes them.
 func Compressed(codec kgo.CompressionCodec) func(*kmsg.RecordBatch) {
 	return func(b *kmsg.RecordBatch) {
