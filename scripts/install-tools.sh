@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs what the integration tests need into .tools. It skips whatever is already there.
+# As root it also installs missing system programs, with apt.
 set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
@@ -12,6 +13,18 @@ fail() {
 	exit 1
 }
 
+# install_from_apt WHAT PACKAGE...
+install_from_apt() {
+	what=$1
+	shift
+	if [ "$(id -u)" != 0 ] || ! have apt-get; then
+		fail "$what is missing: install it, for example with 'sudo apt-get install $*', and run this again"
+	fi
+	[ -n "${apt_updated:-}" ] || apt-get update -qq
+	apt_updated=yes
+	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
+}
+
 # install_from_conda PROGRAM PACKAGE VERSION
 install_from_conda() {
 	if have "$1" || [ -x "$tools/$2/bin/$1" ]; then return; fi
@@ -21,40 +34,50 @@ install_from_conda() {
 	micromamba create -y -q -p "$tools/$2" -c conda-forge "$2=$3"
 }
 
-install_kcat() {
-	if have kcat; then return; fi
-	if [ "$(id -u)" != 0 ] || ! have apt-get; then
-		fail "kcat is missing: install it, for example with 'sudo apt-get install kcat' or 'brew install kcat'"
-	fi
-	apt-get update -qq
-	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends kcat
-}
-
-install_java_client() {
-	pom=integration/java/pom.xml
-	have javac || fail "javac is missing: install a JDK, version 17 or newer"
-	# The pom is copied last, so it marks a complete set of jars for these versions.
-	if cmp -s "$pom" "$tools/java/pom.xml"; then return; fi
-	have mvn || fail "mvn is missing: install Maven and run this again"
-	rm -rf "$tools/java"
-	mvn -B -q -f "$pom" dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$tools/java"
-	cp "$pom" "$tools/java/pom.xml"
-}
-
-# install_azurite VERSION
-install_azurite() {
+# once FOLDER PINS COMMAND... fills an empty folder, unless it was filled for these pins.
+once() {
+	folder=$tools/$1 pins=$2
+	shift 2
+	if [ "$(cat "$folder/installed" 2>/dev/null)" = "$pins" ]; then return; fi
+	rm -rf "$folder"
+	mkdir "$folder"
+	"$@"
 	# Written last, so it marks a complete install.
-	done_file=$tools/azurite/installed-$1
-	if [ -e "$done_file" ]; then return; fi
-	have npm || fail "npm is missing: install Node.js, version 20 or newer, and run this again"
-	rm -rf "${tools:?}/azurite"
-	mkdir "$tools/azurite"
-	npm install --prefix "$tools/azurite" --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error "azurite@$1"
-	touch "$done_file"
+	echo "$pins" >"$folder/installed"
 }
+
+# install_jars FOLDER POM
+install_jars() {
+	# The pom is copied last, so it marks a complete set of jars for these versions.
+	if cmp -s "$2" "$tools/$1/pom.xml"; then return; fi
+	have mvn || install_from_apt Maven maven
+	rm -rf "${tools:?}/$1"
+	mvn -B -q -f "$2" dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$tools/$1"
+	cp "$2" "$tools/$1/pom.xml"
+}
+
+npm_install() {
+	have npm || install_from_apt npm npm
+	npm install --prefix "$folder" --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error "$pins"
+}
+
+pip_install() {
+	python3 -c 'import ensurepip, venv' 2>/dev/null || install_from_apt "Python 3 with venv" python3 python3-venv
+	python3 -m venv "$folder"
+	# shellcheck disable=SC2086 # one word a package
+	"$folder/bin/pip" install -q --disable-pip-version-check --only-binary :all: $pins
+}
+
+have cc || install_from_apt "A C compiler, for the race detector," gcc libc6-dev
+have javac || install_from_apt "A JDK, version 17 or newer," default-jdk-headless
+have node || install_from_apt Node.js nodejs
+have kcat || install_from_apt kcat kcat
 
 install_from_conda weed seaweedfs 4.18
 install_from_conda docker-compose docker-compose 5.5.1
-install_azurite 3.37.0
-install_kcat
-install_java_client
+once azurite azurite@3.37.0 npm_install
+once kafkajs kafkajs@2.2.4 npm_install
+once python "confluent-kafka==2.16.1 kafka-python==3.0.12" pip_install
+install_jars java integration/java/pom.xml
+install_jars kafka integration/apache/pom.xml
+install_jars connectors integration/connect/pom.xml
