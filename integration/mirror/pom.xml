@@ -1,20 +1,15 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Lists the jars of MirrorMaker 2 and the file connectors. scripts/install-tools.sh copies them; Maven builds nothing. -->
+<!-- Lists the jars of MirrorMaker 2. scripts/install-tools.sh copies them; Maven builds nothing. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>shadowlog</groupId>
-  <artifactId>integration-connectors</artifactId>
+  <artifactId>integration-mirror</artifactId>
   <version>0</version>
   <packaging>pom</packaging>
   <dependencies>
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-mirror</artifactId>
-      <version>4.3.2</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-file</artifactId>
       <version>4.3.2</version>
     </dependency>
     <dependency>
