@@ -129,15 +129,13 @@ func (c *Config) checkAddresses() error {
 	if c.RPCAdvertise != "" && !isReachable(c.RPCAdvertise) {
 		return fmt.Errorf("--rpc-advertise %q is not an address that a node can connect to: write host:port", c.RPCAdvertise)
 	}
-	for _, address := range [][2]string{{"listen", c.Listen}, {"http-listen", c.HTTPListen}, {"rpc-listen", c.RPCListen}} {
+	for _, address := range [][2]string{{"http-listen", c.HTTPListen}, {"rpc-listen", c.RPCListen}} {
 		if _, _, err := splitAddress(address[1]); err != nil {
 			return fmt.Errorf("--%s %q is not an address: write host:port", address[0], address[1])
 		}
 	}
-	if c.Advertise != "" && !isReachable(c.Advertise) {
-		return fmt.Errorf("--advertise %q is not an address that a client can connect to: write host:port", c.Advertise)
-	}
-	return nil
+	_, err := c.listeners()
+	return err
 }
 
 func splitAddress(address string) (host string, port int32, _ error) {

@@ -116,7 +116,7 @@ func (n *Node) stayRegistered(ctx context.Context) {
 // self is this node as the controller is to know it.
 func (n *Node) self() cluster.Node {
 	return cluster.Node{
-		ID: n.config.NodeID, Disk: n.identity.disk, Rack: n.config.Rack, RPC: n.info.RPC, Kafka: n.info.Kafka,
+		ID: n.config.NodeID, Disk: n.identity.disk, Rack: n.config.Rack, RPC: n.info.RPC, Listeners: n.info.Listeners,
 		Shards: int32(n.config.Shards), NewestLevel: n.config.Levels.Newest,
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,6 +19,7 @@ import (
 
 	"shadowlog/archiver"
 	"shadowlog/broker/admin"
+	"shadowlog/broker/cluster"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/kafka"
 	"shadowlog/broker/rpc"
@@ -59,8 +61,10 @@ type Node struct {
 // Info says where a node can be found.
 type Info struct {
 	Cluster string
-	// Kafka and RPC are the advertised addresses. Origin is empty unless the node is a read replica.
+	// Kafka and RPC are advertised addresses, and Kafka is the first of Listeners. Origin is empty unless the node is
+	// a read replica.
 	Kafka, HTTP, RPC, Bucket, Origin string
+	Listeners                        cluster.Listeners
 }
 
 // Start runs a node. Its errors are one line that says what to do.
@@ -95,7 +99,7 @@ func (n *Node) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	listener, err := n.listen(ctx)
+	listeners, err := n.listen(ctx)
 	if err != nil {
 		return err
 	}
@@ -123,7 +127,8 @@ func (n *Node) start(ctx context.Context) error {
 	if err := n.awaitShards(ctx, reached); err != nil {
 		return err
 	}
-	n.serveKafka(listener)
+	n.warnOfMissingListeners()
+	n.serveKafka(listeners)
 	n.directory.Host.SetReady()
 	// A rolling restart that waits for /ready then never has two nodes behind at once.
 	return n.await(ctx, catchUpTimeout, n.directory.Host.InSync)
@@ -151,8 +156,8 @@ func (n *Node) openBuckets(ctx context.Context) error {
 	return err
 }
 
-// listen binds every port, and starts answering /ready and other nodes. It returns the Kafka listener.
-func (n *Node) listen(ctx context.Context) (net.Listener, error) {
+// listen binds every port, and starts answering /ready and other nodes. It returns the Kafka listeners.
+func (n *Node) listen(ctx context.Context) ([]kafka.Listener, error) {
 	bind := func(flag, address string) (net.Listener, error) {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 		if errors.Is(err, syscall.EADDRINUSE) {
@@ -163,7 +168,7 @@ func (n *Node) listen(ctx context.Context) (net.Listener, error) {
 		n.onClose(func() error { _ = listener.Close(); return nil }) // its server may have closed it
 		return listener, nil
 	}
-	clients, err := bind("listen", n.config.Listen)
+	clients, err := n.listenForClients(bind)
 	if err != nil {
 		return nil, err
 	}
@@ -173,9 +178,6 @@ func (n *Node) listen(ctx context.Context) (net.Listener, error) {
 	}
 	nodes, err := bind("rpc-listen", n.config.RPCListen)
 	if err != nil {
-		return nil, err
-	}
-	if n.info.Kafka, err = advertised("advertise", n.config.Advertise, n.config.Listen, clients); err != nil {
 		return nil, err
 	}
 	if n.info.RPC, err = advertised("rpc-advertise", n.config.RPCAdvertise, n.config.RPCListen, nodes); err != nil {
@@ -210,11 +212,16 @@ func (n *Node) openReader() error {
 	return err
 }
 
-func (n *Node) serveKafka(listener net.Listener) {
-	cluster := n.identity.incarnation.Cluster
-	n.info.Cluster = cluster.String()
-	n.kafka = kafka.Serve(listener, kafka.Options{
-		Coordinators: n.startCoordinators(), Directory: &n.directory, Reader: n.reader, Cluster: cluster, NodeID: n.config.NodeID,
+func (n *Node) serveKafka(listeners []kafka.Listener) {
+	id := n.identity.incarnation.Cluster
+	n.info.Cluster = id.String()
+	dataDir, err := filepath.Abs(n.config.DataDir)
+	if err != nil {
+		dataDir = n.config.DataDir
+	}
+	n.kafka = kafka.Serve(listeners, kafka.Options{
+		Coordinators: n.startCoordinators(), Directory: &n.directory, Reader: n.reader, Cluster: id, NodeID: n.config.NodeID,
+		FS: n.config.FS, DataDir: dataDir, ProducerExpiry: n.config.ProducerExpiry,
 		// On a read replica, a topic made for an early consumer would hide the origin's when it arrives.
 		AutoCreate: n.config.AutoCreateTopics && n.directory.Follower == nil, DefaultPartitions: n.config.DefaultPartitions,
 		ProduceMemory: produceMemory * shares(n.config.Shards), Logger: n.config.Logger, Registry: n.registry,

@@ -16,22 +16,36 @@ func encodeNodeIDs(w *codec.Writer, ids []int32) {
 
 func decodeNodeIDs(r *codec.Reader) []int32 { return codec.ReadList(r, (*codec.Reader).Int32) }
 
+func encodeSettings(w *codec.Writer, settings map[string]string) {
+	codec.WriteList(w, slices.Sorted(maps.Keys(settings)), func(name string, w *codec.Writer) { w.Text(name); w.Text(settings[name]) })
+}
+
+func decodeSettings(r *codec.Reader) map[string]string {
+	settings := map[string]string{}
+	r.Each(func() { name := r.Text(); settings[name] = r.Text() })
+	return settings
+}
+
 func (n Node) encode(w *codec.Writer) {
 	w.Int(int64(n.ID))
 	n.Disk.Encode(w)
 	w.Text(n.Rack)
 	w.Text(n.RPC)
-	w.Text(n.Kafka)
+	codec.WriteList(w, n.Listeners, func(l Listener, w *codec.Writer) { w.Text(l.Name); w.Text(l.Address) })
 	w.Int(int64(n.Shards))
 	w.Uint(uint64(n.NewestLevel))
 	w.Uint(uint64(n.State))
+	encodeSettings(w, n.Throttles)
 }
 
 func decodeNode(r *codec.Reader) Node {
-	n := Node{ID: r.Int32(), Disk: shadowindex.DecodeID(r), Rack: r.Text(), RPC: r.Text(), Kafka: r.Text(), Shards: r.Int32(), NewestLevel: r.Uint32()}
+	n := Node{ID: r.Int32(), Disk: shadowindex.DecodeID(r), Rack: r.Text(), RPC: r.Text()}
+	n.Listeners = codec.ReadList(r, func(r *codec.Reader) Listener { return Listener{r.Text(), r.Text()} })
+	n.Kafka = n.Listeners.String()
+	n.Shards, n.NewestLevel = r.Int32(), r.Uint32()
 	state := r.Uint()
 	r.Require(state <= uint64(Leaving))
-	n.State = NodeState(state)
+	n.State, n.Throttles = NodeState(state), decodeSettings(r)
 	return n
 }
 
@@ -65,13 +79,15 @@ func (s State) EncodeChanges(w *codec.Writer, old State) {
 		id.Encode(w)
 		s.Groups[id].encode(w)
 	})
+	encodeSettings(w, s.Throttles)
 }
 
 // DecodeChanges returns s with the changes that EncodeChanges wrote. It leaves s as it is.
 func (s State) DecodeChanges(r *codec.Reader) State {
-	s = State{s.Contents.DecodeChanges(r), Layout{r.Uint32(), r.Int32(), map[int32]Node{}, map[shadowindex.ChainID]Group{}}}
+	s = State{s.Contents.DecodeChanges(r), Layout{r.Uint32(), r.Int32(), map[int32]Node{}, map[shadowindex.ChainID]Group{}, nil}}
 	r.Each(func() { n := decodeNode(r); s.Nodes[n.ID] = n })
 	r.Each(func() { id := shadowindex.DecodeChainID(r); s.Groups[id] = decodeGroup(r) })
+	s.Throttles = decodeSettings(r)
 	return s
 }
 

@@ -41,12 +41,17 @@ type Node struct {
 	Disk shadowindex.ID
 	Rack string
 	// The addresses that other nodes and clients are to use.
-	RPC, Kafka string
+	RPC       string
+	Listeners Listeners
+	// Kafka is Listeners as text, in a node that has been decoded.
+	Kafka string `json:"-"`
 	// Shards is how many shards of the default pool it should lead, and so its share of the load.
 	Shards int32
 	// NewestLevel is the highest level that its release can work at.
 	NewestLevel uint32
 	State       NodeState
+	// Throttles are the broker settings that clients have set for it. The map is never changed in place.
+	Throttles map[string]string
 }
 
 // Group says where a Raft group lives. Its slices are never changed in place.
@@ -92,6 +97,8 @@ type Layout struct {
 	Nodes    map[int32]Node
 	// Groups has each shard that has been given nodes, and the controller's voters under CatalogChain.
 	Groups map[shadowindex.ChainID]Group
+	// Throttles are as a node's, for all nodes.
+	Throttles map[string]string
 }
 
 // NodeIDs lists the nodes in order.

@@ -9,6 +9,7 @@ import (
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/placement"
 	"shadowlog/broker/rpc"
+	"shadowlog/broker/topicconfig"
 	"shadowlog/remote"
 	"shadowlog/shadowindex"
 )
@@ -85,7 +86,7 @@ func (d decision) register(reg Registration) error {
 		return fmt.Errorf("%w: it works at level %d, and this release only from %d: upgrade every node to a release in between first",
 			ErrRefused, d.Level, reg.Levels.Oldest)
 	}
-	n.State = was.State
+	n.State, n.Throttles = was.State, was.Throttles
 	d.Nodes[n.ID] = n
 	return nil
 }
@@ -113,5 +114,38 @@ func (d decision) setState(change stateChange) error {
 	}
 	n.State = change.State
 	d.Nodes[n.ID] = n
+	return nil
+}
+
+// AllNodes stands for the default of every node.
+const AllNodes = -1
+
+// Throttling changes a node's throttles, as topicconfig.AlterThrottles does.
+type Throttling struct {
+	Node    int32
+	Edits   []topicconfig.Edit
+	Replace bool
+}
+
+// Throttle makes or checks one change.
+func (c *Controller) Throttle(ctx context.Context, change Throttling, dryRun bool) error {
+	_, err := c.ask(ctx, request{Throttle: &change, DryRun: dryRun})
+	return err
+}
+
+func (d decision) throttle(change Throttling) (err error) {
+	n, known := d.Nodes[change.Node]
+	switch {
+	case change.Node == AllNodes:
+		d.Throttles, err = topicconfig.AlterThrottles(d.Throttles, change.Edits, change.Replace)
+	case !known:
+		return fmt.Errorf("%w: %d", ErrNoNode, change.Node)
+	default:
+		n.Throttles, err = topicconfig.AlterThrottles(n.Throttles, change.Edits, change.Replace)
+		d.Nodes[n.ID] = n
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrConfig, err)
+	}
 	return nil
 }

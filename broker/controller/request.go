@@ -26,6 +26,7 @@ const (
 type request struct {
 	Register    *Registration         `json:",omitzero"`
 	SetState    *stateChange          `json:",omitzero"`
+	Throttle    *Throttling           `json:",omitzero"`
 	Create      []Spec                `json:",omitzero"`
 	Grow        []Growth              `json:",omitzero"`
 	Configure   []Configuration       `json:",omitzero"`
@@ -195,6 +196,8 @@ func (d decision) make(req request) ([]error, error) {
 		return nil, d.register(*req.Register)
 	case req.SetState != nil:
 		return nil, d.setState(*req.SetState)
+	case req.Throttle != nil:
+		return nil, d.throttle(*req.Throttle)
 	case req.Settle != nil:
 		d.settle(*req.Settle)
 	case req.Create != nil:

@@ -16,9 +16,9 @@ var firstLife = shadowindex.Incarnation{Number: 1}
 
 // threeNodes is a cluster whose three shards are founded on all of its nodes.
 func threeNodes(d *cluster.Draft) {
-	d.Level = 1
+	d.Level, d.Throttles = 1, map[string]string{"rate": "1"}
 	for id := range int32(3) {
-		d.Nodes[id] = cluster.Node{ID: id, Disk: shadowindex.ID{1, byte(id)}, Rack: "r", RPC: "a:1", Kafka: "a:2", Shards: 1, NewestLevel: 1}
+		d.Nodes[id] = cluster.Node{ID: id, Disk: shadowindex.ID{1, byte(id)}, Rack: "r", RPC: "a:1", Listeners: cluster.Listeners{{Name: "in", Address: "a:2"}, {Name: "out", Address: "b:3"}}, Shards: 1, NewestLevel: 1}
 		replicas := []int32{id, (id + 1) % 3, (id + 2) % 3}
 		shard := d.AddShard(shadowindex.ShardSpec{}, replicas, false)
 		d.Groups[shard] = cluster.Group{Replicas: replicas, Settled: replicas, Life: 1, FirstTerm: 1, Founded: true}

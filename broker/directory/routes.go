@@ -20,19 +20,40 @@ type Route struct {
 type Map struct {
 	*cluster.View
 	Health *cluster.Health
-	// Up lists the nodes that clients may use, in order.
+	// Up lists the nodes that are up, in order.
 	Up []int32
 
+	listener  string
 	directory *Directory
 	routes    map[shadowindex.ChainID]Route
 }
 
 // Map returns what this node knows now.
-func (d *Directory) Map() *Map {
-	m := &Map{View: d.Controller.View(), Health: d.Gossip.Health(), directory: d, routes: map[shadowindex.ChainID]Route{}}
+func (d *Directory) Map() *Map { return d.MapFor("") }
+
+// MapFor is Map for a client on a listener. As in Kafka, a node that lacks the listener is offline to that client,
+// though it still leads and is in sync.
+func (d *Directory) MapFor(listener string) *Map {
+	m := &Map{View: d.Controller.View(), Health: d.Gossip.Health(), listener: listener, directory: d, routes: map[shadowindex.ChainID]Route{}}
 	m.Up = slices.DeleteFunc(m.NodeIDs(), func(id int32) bool { return id != d.NodeID && !m.Health.Nodes[id].Up })
 	return m
 }
+
+// Address is a node's address on the map's listener, or "".
+func (m *Map) Address(node int32) string { return m.Nodes[node].Listeners.Address(m.listener) }
+
+func (m *Map) hides(node int32) bool { return m.listener != "" && m.Address(node) == "" }
+
+// Reachable returns a leader, or cluster.NoLeader if it lacks the map's listener.
+func (m *Map) Reachable(leader int32) int32 {
+	if m.hides(leader) {
+		return cluster.NoLeader
+	}
+	return leader
+}
+
+// mayServe reports whether clients should be sent to a node that does not lead.
+func (m *Map) mayServe(node int32) bool { return m.Health.MayLead(m.Nodes[node]) && !m.hides(node) }
 
 // Route says where a partition is.
 func (m *Map) Route(p Place) Route {
@@ -55,9 +76,11 @@ func (m *Map) ShardRoute(id shadowindex.ChainID) Route {
 	g, heard := m.Groups[id], m.Health.Shard(id)
 	route = Route{Leader: heard.Leader, Epoch: -1, Replicas: slices.Concat(g.Replicas, g.Leaving), InSync: []int32{}}
 	for _, node := range route.Replicas {
-		if !slices.Contains(m.Up, node) {
+		up := slices.Contains(m.Up, node)
+		if !up || m.hides(node) {
 			route.Offline = append(route.Offline, node)
-		} else if slices.Contains(heard.InSync, node) {
+		}
+		if up && slices.Contains(heard.InSync, node) {
 			route.InSync = append(route.InSync, node)
 		}
 	}
@@ -70,7 +93,7 @@ func (m *Map) ShardRoute(id shadowindex.ChainID) Route {
 
 // followedRoute spreads followed partitions over the nodes, any of which can serve them.
 func (m *Map) followedRoute(p Place) Route {
-	serving := slices.DeleteFunc(slices.Clone(m.Up), func(id int32) bool { return !m.Health.MayLead(m.Nodes[id]) })
+	serving := slices.DeleteFunc(slices.Clone(m.Up), func(id int32) bool { return !m.mayServe(id) })
 	if len(serving) == 0 {
 		serving = []int32{m.directory.NodeID}
 	}
@@ -85,7 +108,7 @@ func (m *Map) followedRoute(p Place) Route {
 // Nearest returns an in-sync replica in a rack, if the leader is not in it.
 func (m *Map) Nearest(p Place, rack string) (node int32, ok bool) {
 	route := m.Route(p)
-	near := slices.DeleteFunc(slices.Clone(route.InSync), func(id int32) bool { return m.Nodes[id].Rack != rack || !m.Health.MayLead(m.Nodes[id]) })
+	near := slices.DeleteFunc(slices.Clone(route.InSync), func(id int32) bool { return m.Nodes[id].Rack != rack || !m.mayServe(id) })
 	if len(near) == 0 || m.Nodes[route.Leader].Rack == rack {
 		return 0, false
 	}

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -73,15 +74,20 @@ func (s *Server) alter(ctx context.Context, alterations []alteration, dryRun boo
 	var changes []controller.Configuration
 	var places []int // of each change, in errs
 	for i, a := range alterations {
-		switch change, err := a.configuration(topics); {
+		switch edits, err := a.checkedEdits(); {
 		case asked[a.resource] > 1:
 			errs[i] = errResourceTwice
 		case stale != nil:
 			errs[i] = stale
 		case err != nil:
 			errs[i] = err
+		case a.kind != kmsg.ConfigResourceTypeTopic:
+			errs[i] = s.alterOther(ctx, a, edits, dryRun)
 		default:
-			changes, places = append(changes, change), append(places, i)
+			var t *directory.Topic
+			if t, errs[i] = ownTopic(byName(topics, a.name)); t != nil {
+				changes, places = append(changes, controller.Configuration{ID: t.ID, Edits: edits, Replace: a.replace}), append(places, i)
+			}
 		}
 	}
 	var changed []shadowindex.ID
@@ -94,34 +100,47 @@ func (s *Server) alter(ctx context.Context, alterations []alteration, dryRun boo
 	return errs
 }
 
-// configuration checks the request's form. Values are for the controller, which has the current ones.
-func (a alteration) configuration(topics *directory.Topics) (c controller.Configuration, _ error) {
+// checkedEdits checks the request's form. Values are for the controller, which has the current ones.
+func (a alteration) checkedEdits() (edits []topicconfig.Edit, _ error) {
 	named := map[string]bool{}
 	for _, e := range a.edits {
 		edit := topicconfig.Edit{Op: topicconfig.Op(e.Op), Name: e.Name}
 		switch {
 		case named[e.Name]:
-			return c, refuse(kerr.InvalidRequest, fmt.Sprintf("the request names %.100q more than once", e.Name))
+			return nil, refuse(kerr.InvalidRequest, fmt.Sprintf("the request names %.100q more than once", e.Name))
 		case edit.Op < topicconfig.Set || edit.Op > topicconfig.Subtract:
-			return c, refuse(kerr.InvalidRequest, fmt.Sprintf("operation %d is unknown", edit.Op))
+			return nil, refuse(kerr.InvalidRequest, fmt.Sprintf("operation %d is unknown", edit.Op))
 		case edit.Op == topicconfig.Delete:
 		case e.Value == nil:
-			return c, refuse(kerr.InvalidRequest, fmt.Sprintf("%.100q has no value", e.Name))
+			return nil, refuse(kerr.InvalidRequest, fmt.Sprintf("%.100q has no value", e.Name))
 		default:
 			edit.Value = *e.Value
 		}
-		c.Edits, named[e.Name] = append(c.Edits, edit), true
+		edits, named[e.Name] = append(edits, edit), true
 	}
-	switch a.kind {
-	case kmsg.ConfigResourceTypeTopic:
-	case kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeBrokerLogger:
-		return c, refuse(kerr.InvalidRequest, "a node's settings cannot be changed while it runs: restart it with other flags, or change the topics' settings")
+	return edits, nil
+}
+
+// alterOther is for every resource but a topic. Deleting a setting that is not set succeeds, as in Kafka.
+func (s *Server) alterOther(ctx context.Context, a alteration, edits []topicconfig.Edit, dryRun bool) error {
+	switch err := s.checkResource(a.resource); {
+	case err != nil:
+		return err
+	case a.kind == kmsg.ConfigResourceTypeBroker:
+	case !slices.ContainsFunc(edits, func(e topicconfig.Edit) bool { return e.Op != topicconfig.Delete }):
+		return nil
+	case a.kind == kmsg.ConfigResourceTypeGroupConfig:
+		return refuse(kerr.InvalidConfig, "a group cannot have settings of its own")
 	default:
-		return c, refuse(kerr.InvalidRequest, "only topics have configs that can be changed")
+		return refuse(kerr.InvalidRequest, "a node's log level cannot be changed while it runs: restart it with another --log-level")
 	}
-	t, err := ownTopic(byName(topics, a.name))
-	if err == nil {
-		c.ID, c.Replace = t.ID, a.replace
+	// Kafka's code for a bad broker setting is not that for a topic's.
+	if _, err := topicconfig.AlterThrottles(nil, edits, false); err != nil {
+		return refuse(kerr.InvalidRequest, err.Error())
 	}
-	return c, err
+	change := controller.Throttling{Node: s.NodeID, Edits: edits, Replace: a.replace}
+	if a.name == "" {
+		change.Node = controller.AllNodes
+	}
+	return s.Directory.Controller.Throttle(ctx, change, dryRun)
 }

@@ -109,7 +109,7 @@ func TestBadAlterationGetsKafkasErrorAndChangesNothing(t *testing.T) {
 		kerr.InvalidRequest: {{good, good}, {good, {Name: "segment.ms"}}},
 		kerr.InvalidConfig: {
 			{good, set("nope", "1")}, {good, set("segment.ms", "0")}, {good, set("raft.group", "dedicated")},
-			{set("retention.ms", "5"), set("local.retention.ms", "6")}, {good, set("compression.type", "gzip")},
+			{set("retention.ms", "5"), set("local.retention.ms", "6")}, {good, set("compression.type", "brotli")},
 		},
 	} {
 		for i, edits := range cases {

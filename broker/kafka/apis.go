@@ -52,6 +52,14 @@ func (s *Server) newAPIs() map[int16]*api {
 		{key: kmsg.AlterPartitionAssignments, oldest: 0, newest: 1, maxFrame: topicsFrame, start: answer(s, s.alterReassignments)},
 		{key: kmsg.ListPartitionReassignments, oldest: 0, newest: 0, maxFrame: topicsFrame, start: answer(s, s.listReassignments)},
 		{key: kmsg.DescribeCluster, oldest: 0, newest: 2, maxFrame: smallFrame, start: answer(s, s.describeCluster)},
+		{key: kmsg.DescribeTopicPartitions, oldest: 0, newest: 0, maxFrame: topicsFrame, start: answer(s, s.describeTopicPartitions)},
+		{key: kmsg.DescribeQuorum, oldest: 0, newest: 2, maxFrame: smallFrame, start: answer(s, s.describeQuorum)},
+		{key: kmsg.DescribeLogDirs, oldest: 1, newest: 5, maxFrame: topicsFrame, start: answer(s, s.describeLogDirs)},
+		{key: kmsg.AlterReplicaLogDirs, oldest: 1, newest: 2, maxFrame: topicsFrame, start: answer(s, s.alterReplicaLogDirs)},
+		{key: kmsg.ListConfigResources, oldest: 0, newest: 1, maxFrame: smallFrame, start: answer(s, s.listConfigResources)},
+		{key: kmsg.DescribeACLs, oldest: 1, newest: 3, maxFrame: smallFrame, start: answer(s, describeACLs)},
+		{key: kmsg.CreateACLs, oldest: 1, newest: 3, maxFrame: topicsFrame, start: answer(s, createACLs)},
+		{key: kmsg.DeleteACLs, oldest: 1, newest: 3, maxFrame: topicsFrame, start: answer(s, deleteACLs)},
 	}) {
 		a.seconds = s.metrics.requests.WithLabelValues(a.key.Name())
 		apis[a.key.Int16()] = a

@@ -39,7 +39,7 @@ func TestBadFrameClosesOnlyItsOwnConnection(t *testing.T) {
 		"size 0":                  {0, 0, 0, 0},
 		"HTTP":                    []byte("GET / HTTP/1.1\r\n\r\n"),
 		"TLS":                     {0x16, 3, 1, 2, 0, 1, 0, 1, 0xfc, 3, 3},
-		"unsupported API":         frameOf(&kmsg.FindCoordinatorRequest{}),
+		"unsupported API":         frameOf(&kmsg.ShareFetchRequest{}),
 		"version too new":         prefix(100, kmsg.Fetch, 99),
 		"version too old":         prefix(100, kmsg.Fetch, 3),
 		"no client ID":            append(prefix(8, kmsg.Metadata, 1), 0, 0, 0, 1),

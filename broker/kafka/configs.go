@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -26,86 +27,113 @@ const (
 var errTooManyDescribed = refuse(kerr.InvalidRequest,
 	fmt.Sprintf("a request describes at most %d resources and %d bytes of values", maxDescribed, maxDescribedBytes))
 
-func (s *Server) describeConfigs(_ context.Context, req *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
+func (s *Server) describeConfigs(ctx context.Context, req *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
 	resp, bytes := kmsg.NewPtrDescribeConfigsResponse(), 0
 	for i, r := range req.Resources {
 		out := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
 		err := errTooManyDescribed
 		if i < maxDescribed && bytes < maxDescribedBytes {
-			out.Configs, err = s.configsOf(r, req.IncludeSynonyms)
+			out.Configs, err = s.configsOf(ctx, resource{r.ResourceType, r.ResourceName})
 		}
 		if out.ErrorCode, out.ErrorMessage = describe(err); len(r.ConfigNames) > 0 {
 			out.Configs = slices.DeleteFunc(out.Configs, func(c config) bool { return !slices.Contains(r.ConfigNames, c.Name) })
 		}
-		for _, c := range out.Configs {
-			bytes += len(*c.Value)
+		for i := range out.Configs {
+			c := &out.Configs[i]
+			if c.Value != nil {
+				bytes += len(*c.Value)
+			}
+			if !req.IncludeSynonyms {
+				c.ConfigSynonyms = nil
+			}
 		}
 		resp.Resources = append(resp.Resources, out)
 	}
 	return resp
 }
 
-func (s *Server) configsOf(r kmsg.DescribeConfigsRequestResource, synonyms bool) ([]config, error) {
-	switch self := strconv.Itoa(int(s.NodeID)); {
-	case r.ResourceType == kmsg.ConfigResourceTypeTopic:
-		if err := topicconfig.CheckName(r.ResourceName); err != nil {
-			return nil, refuse(kerr.InvalidTopicException, err.Error())
-		}
-		t := s.Directory.Topics().ByName[r.ResourceName]
-		if t == nil {
-			return nil, kerr.UnknownTopicOrPartition
-		}
-		return topicConfigs(t.Configs, synonyms), nil
-	case r.ResourceType != kmsg.ConfigResourceTypeBroker:
-		return nil, refuse(kerr.InvalidRequest, "only topics and brokers have configs")
-	case r.ResourceName == "":
-		return nil, nil // nothing is set for the whole cluster
-	case r.ResourceName != self:
-		return nil, refuse(kerr.InvalidRequest, fmt.Sprintf("this is broker %s, not %.100q", self, r.ResourceName))
+func (s *Server) configsOf(ctx context.Context, r resource) ([]config, error) {
+	if err := s.checkResource(r); err != nil {
+		return nil, err
 	}
-	return s.brokerConfigs(synonyms), nil
+	switch r.kind {
+	case kmsg.ConfigResourceTypeBroker:
+		if r.name == "" {
+			return clusterConfigs(s.Directory.Controller.View()), nil
+		}
+		return s.brokerConfigs(), nil
+	case kmsg.ConfigResourceTypeBrokerLogger:
+		return s.loggerConfigs(ctx), nil
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return groupConfigs(), nil
+	default:
+	}
+	if err := topicconfig.CheckName(r.name); err != nil {
+		return nil, refuse(kerr.InvalidTopicException, err.Error())
+	}
+	t := s.Directory.Topics().ByName[r.name]
+	if t == nil {
+		return nil, kerr.UnknownTopicOrPartition
+	}
+	return topicConfigs(t.Configs), nil
 }
 
-func topicConfigs(configs map[string]string, synonyms bool) []config {
+// checkResource passes any topic. Of brokers, a node answers only for itself and for the default of all.
+func (s *Server) checkResource(r resource) error {
+	switch r.kind {
+	case kmsg.ConfigResourceTypeTopic:
+	case kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeBrokerLogger:
+		if id, err := strconv.Atoi(r.name); (err != nil || id != int(s.NodeID)) && r != (resource{kind: kmsg.ConfigResourceTypeBroker}) {
+			return refuse(kerr.InvalidRequest, fmt.Sprintf("this is broker %d, not %.100q", s.NodeID, r.name))
+		}
+	case kmsg.ConfigResourceTypeGroupConfig:
+		if r.name == "" {
+			return refuse(kerr.InvalidRequest, "a group's name cannot be empty")
+		}
+	default:
+		return refuse(kerr.InvalidRequest, "only topics, brokers, their loggers and groups have configs")
+	}
+	return nil
+}
+
+func topicConfigs(configs map[string]string) []config {
 	out := make([]config, len(topicconfig.All))
 	for i, setting := range topicconfig.All {
-		value, set := setting.Value(configs)
-		c := config{Name: setting.Name, Value: &value, Source: kmsg.ConfigSourceDefaultConfig, ConfigType: setting.Type}
-		if set {
-			c.Source = kmsg.ConfigSourceDynamicTopicConfig
+		c := config{Name: setting.Name, Value: &topicconfig.All[i].Default, Source: kmsg.ConfigSourceDefaultConfig, ConfigType: setting.Type}
+		if setting.Synonym != "" {
+			c.ConfigSynonyms = []synonym{{Name: setting.Synonym, Value: c.Value, Source: c.Source}}
 		}
-		if synonyms && set {
-			c.ConfigSynonyms = append(c.ConfigSynonyms, synonym{Name: c.Name, Value: c.Value, Source: c.Source})
-		}
-		if synonyms && setting.Synonym != "" {
-			c.ConfigSynonyms = append(c.ConfigSynonyms, synonym{Name: setting.Synonym, Value: &setting.Default, Source: kmsg.ConfigSourceDefaultConfig})
-		}
-		out[i] = c
+		out[i] = overridden(c, configs, kmsg.ConfigSourceDynamicTopicConfig)
 	}
 	return out
 }
 
-func (s *Server) brokerConfigs(synonyms bool) (out []config) {
-	add := func(name, value string, kind kmsg.ConfigType, source kmsg.ConfigSource) {
-		c := config{Name: name, Value: &value, ReadOnly: true, Source: source, ConfigType: kind}
-		if synonyms {
-			c.ConfigSynonyms = []synonym{{Name: name, Value: &value, Source: source}}
+// listConfigResources lists, as Kafka does, only those groups and subscriptions to client metrics that have settings
+// of their own. None has. Version 0 asks only for the subscriptions.
+func (s *Server) listConfigResources(_ context.Context, req *kmsg.ListConfigResourcesRequest) *kmsg.ListConfigResourcesResponse {
+	resp := kmsg.NewPtrListConfigResourcesResponse()
+	kinds := []kmsg.ConfigResourceType{
+		kmsg.ConfigResourceTypeGroupConfig, kmsg.ConfigResourceTypeClientMetrics,
+		kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeTopic,
+	}
+	if slices.ContainsFunc(req.ResourceTypes, func(kind int8) bool { return !slices.Contains(kinds, kmsg.ConfigResourceType(kind)) }) {
+		resp.ErrorCode = kerr.UnsupportedVersion.Code
+		return resp
+	}
+	var brokers []string
+	for _, id := range s.Directory.Map().NodeIDs() {
+		brokers = append(brokers, fmt.Sprint(id))
+	}
+	names := map[kmsg.ConfigResourceType][]string{
+		kmsg.ConfigResourceTypeBroker: brokers, kmsg.ConfigResourceTypeBrokerLogger: brokers,
+		kmsg.ConfigResourceTypeTopic: slices.Sorted(maps.Keys(s.Directory.Topics().ByName)),
+	}
+	for _, kind := range kinds {
+		if req.Version > 0 && (len(req.ResourceTypes) == 0 || slices.Contains(req.ResourceTypes, int8(kind))) {
+			for _, name := range names[kind] {
+				resp.ConfigResources = append(resp.ConfigResources, kmsg.ListConfigResourcesResponseConfigResource{Name: name, Type: int8(kind)})
+			}
 		}
-		out = append(out, c)
 	}
-	static, view := kmsg.ConfigSourceStaticBrokerConfig, s.Directory.Controller.View()
-	if rack := view.Nodes[s.NodeID].Rack; rack != "" {
-		add("broker.rack", rack, kmsg.ConfigTypeString, static)
-	}
-	add("node.id", fmt.Sprint(s.NodeID), kmsg.ConfigTypeInt, static)
-	add("broker.id", fmt.Sprint(s.NodeID), kmsg.ConfigTypeInt, static)
-	add("auto.create.topics.enable", fmt.Sprint(s.AutoCreate), kmsg.ConfigTypeBoolean, static)
-	add("num.partitions", fmt.Sprint(s.DefaultPartitions), kmsg.ConfigTypeInt, static)
-	add("default.replication.factor", fmt.Sprint(view.DefaultFactor()), kmsg.ConfigTypeInt, kmsg.ConfigSourceDefaultConfig)
-	for _, setting := range topicconfig.All {
-		if setting.Synonym != "" {
-			add(setting.Synonym, setting.Default, setting.Type, kmsg.ConfigSourceDefaultConfig)
-		}
-	}
-	return out
+	return resp
 }

@@ -49,10 +49,15 @@ type conn struct {
 	reader *bufio.Reader
 }
 
-func (s *Server) serve(socket net.Conn) {
+type listenerKey struct{}
+
+// listenerOf takes a request's context, and returns the name of the listener that it came in on.
+func listenerOf(ctx context.Context) string { return ctx.Value(listenerKey{}).(*Listener).Name }
+
+func (s *Server) serve(socket net.Conn, listener *Listener) {
 	c := &conn{s, socket, bufio.NewReaderSize(socket, readBufferSize)}
 	// ctx ends when no more requests will come, which cuts long polls short.
-	ctx, cancel := context.WithCancel(s.ctx)
+	ctx, cancel := context.WithCancel(context.WithValue(s.ctx, listenerKey{}, listener))
 	queue, written := make(chan pending, maxPipelined), make(chan struct{})
 	var helpers sync.WaitGroup
 	helpers.Go(func() {

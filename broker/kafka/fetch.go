@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"shadowlog/broker/directory"
+	"shadowlog/internal/batch"
 	"shadowlog/internal/hot"
 	"shadowlog/internal/wake"
 	"shadowlog/tiering"
@@ -29,13 +30,15 @@ const (
 	maxColdReads = 64
 	// From this version a client can be sent to a follower (KIP-392).
 	followerFetchSince = 11
+	zstdFetchSince     = 10
 	readCommitted      = 1
 )
 
 // fetching is one fetch request being answered.
 type fetching struct {
 	viewer
-	parts    []fetchPart // in the request's order
+	turn     turn
+	parts    []fetchPart // in the order of the request, or of its session
 	maxBytes int
 	bytes    int
 	// rack is the client's. With anyReplica set, it understands an answer from a follower.
@@ -45,7 +48,11 @@ type fetching struct {
 }
 
 type fetchPart struct {
-	*kmsg.FetchRequestTopicPartition
+	wanted
+	// entry is nil without a session. An omitted part has nothing new for its session.
+	entry   *sessionEntry
+	omitted bool
+
 	place   directory.Place
 	view    tiering.Partition
 	records tiering.Records
@@ -63,26 +70,35 @@ func (p *fetchPart) hasRecords() bool {
 	return p.err == nil && !p.elsewhere && p.FetchOffset < p.view.Visible(p.committed)
 }
 
+func (p *fetchPart) bounds() bounds {
+	if p.err != nil {
+		return noBounds
+	}
+	return bounds{p.view.Start, p.view.Stable(), p.view.End}
+}
+
 func (p *fetchPart) request(room int, first bool) tiering.Request {
 	return tiering.Request{Offset: p.FetchOffset, MaxBytes: min(int(p.PartitionMaxBytes), room), AtLeastOne: first, Committed: p.committed}
 }
 
 func (s *Server) fetch(ctx context.Context, req *request, message *kmsg.FetchRequest) reply {
-	if message.SessionEpoch != 0 && message.SessionEpoch != -1 {
-		// We never open a session, which tells clients to send full requests.
-		resp := kmsg.NewPtrFetchResponse()
-		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
-		return req.reply(resp)
-	}
 	f := &fetching{viewer: viewer{Server: s}, maxBytes: min(int(message.MaxBytes), maxFetchBytes)}
 	f.rack, f.anyReplica = message.Rack, req.version >= followerFetchSince
+	var err error
+	if f.turn, f.parts, err = s.sessions.begin(message); err != nil {
+		return req.reply(&kmsg.FetchResponse{ErrorCode: codeOf(err)})
+	}
 	topics := s.Directory.Topics()
-	for _, t := range message.Topics {
-		ref := byNameOrID(topics, req.version, t.Topic, t.TopicID)
-		for i := range t.Partitions {
-			part := fetchPart{FetchRequestTopicPartition: &t.Partitions[i], committed: message.IsolationLevel == readCommitted}
-			part.place, part.err = ref.place(part.Partition)
-			f.parts = append(f.parts, part)
+	var ref topicRef
+	for i := range f.parts {
+		p := &f.parts[i]
+		if i == 0 || p.topic != f.parts[i-1].topic {
+			ref = byNameOrID(topics, req.version, p.topic.name, p.topic.id)
+		}
+		p.committed = message.IsolationLevel == readCommitted
+		// As in Kafka, only the topic's setting counts, and not what producers have sent.
+		if p.place, p.err = ref.place(p.Partition); p.err == nil && req.version < zstdFetchSince && ref.topic.Limits.Codec == batch.Zstd {
+			p.err = kerr.UnsupportedCompressionType
 		}
 	}
 	began, wait := time.Now(), min(time.Duration(message.MaxWaitMillis)*time.Millisecond, maxWait)
@@ -94,7 +110,8 @@ func (s *Server) fetch(ctx context.Context, req *request, message *kmsg.FetchReq
 	ctx, cancel := context.WithDeadline(ctx, later(began.Add(wait), time.Now().Add(minColdWait)))
 	defer cancel()
 	f.read(ctx)
-	return f.encode(req, message)
+	f.turn.end(f.parts)
+	return f.encode(req, listenerOf(ctx))
 }
 
 func later(a, b time.Time) time.Time {
@@ -160,7 +177,7 @@ func (f *fetching) lookAt(ctx context.Context, p *fetchPart) {
 		p.err = kerr.OffsetOutOfRange
 	case f.rack != "" && !p.follows && !p.place.Topic.Followed:
 		if f.nodes == nil {
-			f.nodes = f.Directory.Map()
+			f.nodes = f.Directory.MapFor(listenerOf(ctx))
 		}
 		p.nearest, p.elsewhere = f.nodes.Nearest(p.place, f.rack)
 	}
@@ -221,8 +238,8 @@ func (f *fetching) trim() {
 	}
 }
 
-// readCold reads the first cold partitions at once. Clients move a partition that got records to the back of
-// their next request, so all get a turn.
+// readCold reads the first cold partitions at once. A partition that got records moves to the back of its
+// session, or of its client's next request, so all get a turn.
 func (f *fetching) readCold(ctx context.Context, cold []*fetchPart, atLeastOne bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

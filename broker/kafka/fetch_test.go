@@ -230,18 +230,6 @@ func TestFetchErrorsComeAtOnceWithOffsetsOfMinus1(t *testing.T) {
 	}
 }
 
-func TestFetchSessionsAreDeclined(t *testing.T) {
-	t.Parallel()
-	_, c := start(t, brokertest.Config(), 1)
-	for epoch, want := range map[int32]*kerr.Error{-1: nil, 0: nil, 1: kerr.FetchSessionIDNotFound, -2: kerr.FetchSessionIDNotFound} {
-		req := fetchRequest(0)
-		req.SessionEpoch = epoch
-		resp := brokertest.Ask[*kmsg.FetchResponse](c, req)
-		hasCode(t, fmt.Sprint("epoch ", epoch), resp.ErrorCode, want)
-		equal(t, "session", resp.SessionID, 0)
-	}
-}
-
 func TestConsumersThatStopReadingDoNotStarveOthers(t *testing.T) {
 	t.Parallel()
 	config := brokertest.Config()

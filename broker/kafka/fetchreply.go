@@ -25,31 +25,50 @@ type fetchWriter struct {
 	b        []byte
 }
 
-func (f *fetching) encode(req *request, message *kmsg.FetchRequest) reply {
-	w := fetchWriter{version: req.version, flexible: message.IsFlexible(), b: req.header(64 * (len(f.parts) + 1))}
+// eachTopic visits each run of one topic's parts that has any to send, and gives their number.
+func (f *fetching) eachTopic(visit func(run []fetchPart, sent int)) {
+	for first, next := 0, 0; first < len(f.parts); first = next {
+		sent := 0
+		for ; next < len(f.parts) && (f.parts[next].omitted || sent == 0 || f.parts[next].topic == f.parts[first].topic); next++ {
+			if !f.parts[next].omitted {
+				if sent++; sent == 1 {
+					first = next
+				}
+			}
+		}
+		if sent > 0 {
+			visit(f.parts[first:next], sent)
+		}
+	}
+}
+
+func (f *fetching) encode(req *request, listener string) reply {
+	topics, partitions, moved := 0, 0, redirects{listener: listener}
+	f.eachTopic(func(_ []fetchPart, sent int) { topics, partitions = topics+1, partitions+sent })
+	w := fetchWriter{version: req.version, flexible: req.message.IsFlexible(), b: req.header(64 * (partitions + 1))}
 	w.b = kbin.AppendInt32(w.b, 0) // throttle
 	if w.version >= 7 {
-		w.b = kbin.AppendInt32(kbin.AppendInt16(w.b, 0), 0) // error and session
+		w.b = kbin.AppendInt32(kbin.AppendInt16(w.b, 0), f.turn.sessionID()) // no error
 	}
-	w.length(len(message.Topics))
-	parts, moved := f.parts, redirects{}
-	for _, t := range message.Topics {
-		w.topic(&t)
-		for i := range t.Partitions {
-			p, code := &parts[i], int16(0)
-			if p.err != nil {
-				code, p.view.Start, p.view.End, p.view.Unstable = f.partitionCode(req, p.err, fetchStorageErrorSince), -1, -1, 0
+	w.length(topics)
+	f.eachTopic(func(run []fetchPart, sent int) {
+		w.topic(run[0].topic)
+		w.length(sent)
+		for i := range run {
+			p, code := &run[i], int16(0)
+			if p.omitted {
+				continue
+			} else if p.err != nil {
+				code = f.partitionCode(req, p.err, fetchStorageErrorSince)
 			}
-			w.partition(p, code)
-			if w.flexible && p.err != nil && isMisdirected(p.err) {
+			if w.partition(p, code); w.flexible && p.err != nil && isMisdirected(p.err) {
 				w.leader(moved.leader(f.Directory, p.place.ID))
 			} else {
 				w.tags()
 			}
 		}
-		parts = parts[len(t.Partitions):]
 		w.tags()
-	}
+	})
 	if w.version >= fetchEndpointsSince && len(moved.brokers) > 0 {
 		w.endpoints(moved.brokers)
 	} else {
@@ -64,23 +83,23 @@ func (f *fetching) encode(req *request, message *kmsg.FetchRequest) reply {
 	return r
 }
 
-func (w *fetchWriter) topic(t *kmsg.FetchRequestTopic) {
+func (w *fetchWriter) topic(t topicKey) {
 	switch {
 	case w.version >= topicIDsSince:
-		w.b = kbin.AppendUuid(w.b, t.TopicID)
+		w.b = kbin.AppendUuid(w.b, t.id)
 	case w.flexible:
-		w.b = kbin.AppendCompactString(w.b, t.Topic)
+		w.b = kbin.AppendCompactString(w.b, t.name)
 	default:
-		w.b = kbin.AppendString(w.b, t.Topic)
+		w.b = kbin.AppendString(w.b, t.name)
 	}
-	w.length(len(t.Partitions))
 }
 
 func (w *fetchWriter) partition(p *fetchPart, code int16) {
 	w.b = kbin.AppendInt16(kbin.AppendInt32(w.b, p.Partition), code)
-	w.b = kbin.AppendInt64(kbin.AppendInt64(w.b, p.view.End), p.view.Stable())
+	offsets := p.bounds()
+	w.b = kbin.AppendInt64(kbin.AppendInt64(w.b, offsets.end), offsets.stable)
 	if w.version >= 5 {
-		w.b = kbin.AppendInt64(w.b, p.view.Start)
+		w.b = kbin.AppendInt64(w.b, offsets.start)
 	}
 	if p.committed && code == 0 {
 		w.aborted(p.records.Aborted)

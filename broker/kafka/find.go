@@ -29,13 +29,17 @@ func (s *Server) findCoordinator(ctx context.Context, req *kmsg.FindCoordinatorR
 		topic = coordinatedIn[req.CoordinatorType]
 		unusable = topic.Create(ctx, s.Directory)
 	}
+	nodes := s.Directory.MapFor(listenerOf(ctx))
 	find := func(key string) kmsg.FindCoordinatorResponseCoordinator {
 		out, node, err := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}, cluster.Node{}, unusable
 		if err == nil {
 			node, err = topic.Locate(s.Directory, key)
 		}
+		b, listens := brokerOf(nodes, node.ID)
+		if err == nil && !listens {
+			err = refuse(kerr.CoordinatorNotAvailable, fmt.Sprintf("the coordinator, node %d, has no listener %q", node.ID, listenerOf(ctx)))
+		}
 		if out.ErrorCode, out.ErrorMessage = describe(err); err == nil {
-			b := brokerOf(node)
 			out.NodeID, out.Host, out.Port = b.NodeID, b.Host, b.Port
 		}
 		return out

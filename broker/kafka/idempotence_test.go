@@ -93,12 +93,12 @@ func TestLiveProducerCarriesOnInARecreatedTopic(t *testing.T) {
 	producer{t, p.c, p.c.NewProducerID()}.send(0, 2, -1, kerr.OutOfOrderSequenceNumber)
 }
 
-func TestInitProducerIDRefusesTransactionsAndHalfAnIdentity(t *testing.T) {
+func TestInitProducerIDRefusesAnEmptyIDAndHalfAnIdentity(t *testing.T) {
 	t.Parallel()
 	c := brokertest.Start(t, brokertest.Config()).Dial()
 	for what, req := range map[string]*kmsg.InitProducerIDRequest{
-		"transactional": {Version: 5, TransactionalID: new("t"), ProducerID: -1, ProducerEpoch: -1},
-		"no epoch":      {Version: 5, ProducerID: 4, ProducerEpoch: -1},
+		"an empty ID": {Version: 5, TransactionalID: new(""), ProducerID: -1, ProducerEpoch: -1},
+		"no epoch":    {Version: 5, ProducerID: 4, ProducerEpoch: -1},
 	} {
 		resp := brokertest.Ask[*kmsg.InitProducerIDResponse](c, req)
 		hasCode(t, what, resp.ErrorCode, kerr.InvalidRequest)

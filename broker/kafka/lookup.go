@@ -120,8 +120,9 @@ const routeWait = time.Second
 
 // redirects tells clients the new leaders of partitions, which saves them a Metadata request (KIP-951).
 type redirects struct {
-	nodes   *directory.Map
-	brokers []kmsg.MetadataResponseBroker
+	listener string
+	nodes    *directory.Map
+	brokers  []kmsg.MetadataResponseBroker
 }
 
 func isMisdirected(err error) bool {
@@ -136,14 +137,16 @@ func (r *redirects) leader(d *directory.Directory, id shadowindex.PartitionID) (
 		return -1, -1
 	}
 	if r.nodes == nil {
-		r.nodes = d.Map()
+		r.nodes = d.MapFor(r.listener)
 	}
 	route := r.nodes.Route(place)
 	if route.Leader == cluster.NoLeader {
 		return -1, -1
 	}
 	if !slices.ContainsFunc(r.brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == route.Leader }) {
-		r.brokers = append(r.brokers, brokerOf(r.nodes.Nodes[route.Leader]))
+		if b, listens := brokerOf(r.nodes, route.Leader); listens {
+			r.brokers = append(r.brokers, b)
+		}
 	}
 	return route.Leader, route.Epoch
 }

@@ -22,7 +22,8 @@ import (
 const (
 	autoCreateWait = 2 * time.Second
 	// Versions 10 and 11 have a field for a topic's ID, and may not use it.
-	metadataIDsSince = 12
+	metadataIDsSince      = 12
+	listenerNotFoundSince = 6
 )
 
 // With no access control, every operation that applies to a resource is allowed.
@@ -57,9 +58,11 @@ func (s *Server) metadata(ctx context.Context, req *kmsg.MetadataRequest) *kmsg.
 	if s.AutoCreate && (req.AllowAutoTopicCreation || req.Version < 4) {
 		s.autoCreate(ctx, names)
 	}
-	topics, nodes := s.Directory.Topics(), s.Directory.Map()
+	topics, nodes := s.Directory.Topics(), s.Directory.MapFor(listenerOf(ctx))
 	for _, id := range nodes.Up {
-		resp.Brokers = append(resp.Brokers, brokerOf(nodes.Nodes[id]))
+		if b, listens := brokerOf(nodes, id); listens {
+			resp.Brokers = append(resp.Brokers, b)
+		}
 	}
 	if req.Topics == nil || len(req.Topics) == 0 && req.Version == 0 {
 		for name := range topics.ByName {
@@ -69,7 +72,7 @@ func (s *Server) metadata(ctx context.Context, req *kmsg.MetadataRequest) *kmsg.
 	add := func(t *directory.Topic, missing error, name *string, id shadowindex.ID) {
 		out := kmsg.NewMetadataResponseTopic()
 		if out.ErrorCode, out.Topic, out.TopicID = codeOf(missing), name, id; t != nil {
-			out.ErrorCode, out.Topic, out.TopicID, out.Partitions = 0, &t.Name, t.ID, describePartitions(nodes, t)
+			out.ErrorCode, out.Topic, out.TopicID, out.Partitions = 0, &t.Name, t.ID, describePartitions(nodes, t, req.Version)
 			out.IsInternal = shadowindex.IsInternal(t.ID)
 		}
 		if req.IncludeTopicAuthorizedOperations && out.Topic != nil {
@@ -104,6 +107,11 @@ func (s *Server) autoCreate(ctx context.Context, names map[string]error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, autoCreateWait)
 	defer cancel()
+	for _, internal := range coordinatedIn {
+		if _, named := names[internal.Name]; named {
+			_ = internal.Create(ctx, s.Directory) // the client is told that it is unknown, and asks again
+		}
+	}
 	for i, err := range s.create(ctx, specs, false) {
 		if code := codeOf(err); code == kerr.InvalidTopicException.Code || code == kerr.PolicyViolation.Code {
 			names[specs[i].Name] = err
@@ -111,29 +119,38 @@ func (s *Server) autoCreate(ctx context.Context, names map[string]error) {
 	}
 }
 
-func describePartitions(nodes *directory.Map, t *directory.Topic) []kmsg.MetadataResponseTopicPartition {
+func describePartitions(nodes *directory.Map, t *directory.Topic, version int16) []kmsg.MetadataResponseTopicPartition {
 	parts := make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions))
 	for i := range parts {
 		place, _ := t.Place(int32(i))
 		route := nodes.Route(place)
 		parts[i] = kmsg.MetadataResponseTopicPartition{
-			Partition: int32(i), Leader: route.Leader, LeaderEpoch: route.Epoch, Replicas: route.Replicas, ISR: route.InSync, OfflineReplicas: route.Offline,
+			Partition: int32(i), Leader: nodes.Reachable(route.Leader), LeaderEpoch: route.Epoch, Replicas: route.Replicas, ISR: route.InSync, OfflineReplicas: route.Offline,
 		}
-		if route.Leader == cluster.NoLeader {
+		if parts[i].Leader != route.Leader && version >= listenerNotFoundSince {
+			parts[i].ErrorCode = kerr.ListenerNotFound.Code
+		} else if parts[i].Leader == cluster.NoLeader {
 			parts[i].ErrorCode = kerr.LeaderNotAvailable.Code
 		}
 	}
 	return parts
 }
 
-func brokerOf(n cluster.Node) kmsg.MetadataResponseBroker {
-	host, digits, _ := net.SplitHostPort(n.Kafka) // the node checked it before it registered
-	port, _ := strconv.ParseInt(digits, 10, 32)
-	b := kmsg.MetadataResponseBroker{NodeID: n.ID, Host: host, Port: int32(port)}
-	if n.Rack != "" {
-		b.Rack = &n.Rack
+// splitAddress takes an address that its node checked before it registered.
+func splitAddress(address string) (host string, port uint16) {
+	host, digits, _ := net.SplitHostPort(address)
+	n, _ := strconv.ParseUint(digits, 10, 16)
+	return host, uint16(n)
+}
+
+// brokerOf reports false if the node lacks the map's listener.
+func brokerOf(nodes *directory.Map, id int32) (_ kmsg.MetadataResponseBroker, listens bool) {
+	host, port := splitAddress(nodes.Address(id))
+	b := kmsg.MetadataResponseBroker{NodeID: id, Host: host, Port: int32(port)}
+	if rack := nodes.Nodes[id].Rack; rack != "" {
+		b.Rack = &rack
 	}
-	return b
+	return b, host != ""
 }
 
 // DescribeCluster's kinds of endpoint.
@@ -142,7 +159,7 @@ const (
 	controllerEndpoints = 2
 )
 
-func (s *Server) describeCluster(_ context.Context, req *kmsg.DescribeClusterRequest) *kmsg.DescribeClusterResponse {
+func (s *Server) describeCluster(ctx context.Context, req *kmsg.DescribeClusterRequest) *kmsg.DescribeClusterResponse {
 	resp := kmsg.NewPtrDescribeClusterResponse()
 	switch req.EndpointType {
 	case brokerEndpoints:
@@ -157,9 +174,10 @@ func (s *Server) describeCluster(_ context.Context, req *kmsg.DescribeClusterReq
 	if req.IncludeClusterAuthorizedOperations {
 		resp.ClusterAuthorizedOperations = clusterOperations
 	}
-	nodes := s.Directory.Map()
+	nodes := s.Directory.MapFor(listenerOf(ctx))
 	for _, id := range nodes.NodeIDs() {
-		if b, down := brokerOf(nodes.Nodes[id]), !slices.Contains(nodes.Up, id); !down || req.IncludeFencedBrokers {
+		b, listens := brokerOf(nodes, id)
+		if down := !slices.Contains(nodes.Up, id); listens && (!down || req.IncludeFencedBrokers) {
 			resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: id, Host: b.Host, Port: b.Port, Rack: b.Rack, IsFenced: down})
 		}
 	}

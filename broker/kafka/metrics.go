@@ -12,8 +12,9 @@ type metrics struct {
 	producedBytes, producedRecords prometheus.Counter
 }
 
-func newMetrics(registry prometheus.Registerer) *metrics {
+func newMetrics(registry prometheus.Registerer, sessions func() float64) *metrics {
 	in := promauto.With(registry)
+	in.NewGaugeFunc(prometheus.GaugeOpts{Name: "shadowlog_kafka_fetch_sessions", Help: "Fetch sessions in the cache."}, sessions)
 	return &metrics{
 		connections: in.NewGauge(prometheus.GaugeOpts{Name: "shadowlog_kafka_connections", Help: "Open client connections."}),
 		requests: in.NewHistogramVec(prometheus.HistogramOpts{

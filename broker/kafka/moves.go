@@ -38,13 +38,17 @@ func ownPlace(topics *directory.Topics, name string, partition int32) (directory
 func everyPartition(topics *directory.Topics, visit func(topic string, partitions []int32)) {
 	for _, name := range slices.Sorted(maps.Keys(topics.ByName)) {
 		if t := topics.ByName[name]; !t.Followed {
-			numbers := make([]int32, len(t.Partitions))
-			for i := range numbers {
-				numbers[i] = int32(i)
-			}
-			visit(name, numbers)
+			visit(name, numbersOf(t))
 		}
 	}
+}
+
+func numbersOf(t *directory.Topic) []int32 {
+	numbers := make([]int32, len(t.Partitions))
+	for i := range numbers {
+		numbers[i] = int32(i)
+	}
+	return numbers
 }
 
 func (s *Server) alterReassignments(ctx context.Context, req *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {

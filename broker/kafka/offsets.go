@@ -79,6 +79,9 @@ func (s *Server) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) 
 			} else if offset := boundary(&p, part.Timestamp, end); offset >= 0 {
 				out.Offset, out.LeaderEpoch = offset, p.EpochAt(offset)
 			}
+			if part.Timestamp == latest {
+				out.LeaderEpoch = p.Epoch // as in Kafka, even for a stable offset in an earlier one
+			}
 		}
 	}
 	_ = lookups.Wait() // each lookup reports in its own answer

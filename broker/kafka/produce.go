@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -36,6 +37,9 @@ type production struct {
 	outcomes []outcome
 	memory   int64
 	done     chan struct{}
+	// wave is being gathered. waves counts those that the shards have not finished, and one more during submit.
+	wave  *wave
+	waves atomic.Int32
 
 	// ctx is the connection's. Past deadline the request has timed out, and past patience it waits for no leader.
 	ctx                context.Context
@@ -126,8 +130,9 @@ func (p *production) submit() {
 	p.outcomes = make([]outcome, 0, count)
 	began := time.Now()
 	p.deadline = began.Add(max(time.Duration(p.message.TimeoutMillis)*time.Millisecond, routeWait))
-	topics, now, appends := p.Directory.Topics(), began.UnixMilli(), shard.NewAppends(p.appended)
-	var entrants []entrant
+	topics, now := p.Directory.Topics(), began.UnixMilli()
+	p.waves.Store(1)
+	p.startWave()
 	for _, t := range p.message.Topics {
 		ref := byNameOrID(topics, p.req.version, t.Topic, t.TopicID)
 		for _, part := range t.Partitions {
@@ -144,8 +149,11 @@ func (p *production) submit() {
 					continue
 				}
 			}
-			to.Count(place.ID, len(part.Records))
-			b := shard.Batch{Partition: place.ID, Data: part.Records, Result: &out.Result}
+			b := shard.Batch{Partition: place.ID, Result: &out.Result}
+			if b.Data, out.refusal = p.recompress(part.Records, &place.Topic.Limits); out.refusal != nil {
+				continue
+			}
+			to.Count(place.ID, len(b.Data))
 			if out.bytes, out.records = len(b.Data), int(b.Data.Span()); place.Topic.Limits.LogAppendTime {
 				b.Data.SetLogAppendTime(now)
 				out.appendTime = now
@@ -153,17 +161,15 @@ func (p *production) submit() {
 			if b.Data.IsTransactional() {
 				var open bool
 				if b.Condition, open = to.InTransaction(place.ID, b.Data.Producer()); !open {
-					entrants = append(entrants, entrant{to, b, &out.refusal})
+					p.wave.entrants = append(p.wave.entrants, entrant{to, b, &out.refusal})
 					continue
 				}
 			}
-			appends.Add(to, b)
+			p.wave.appends.Add(to, b)
 		}
 	}
-	if len(entrants) > 0 {
-		p.admitEntrants(p.ctx, p.message, entrants, appends)
-	}
-	appends.Submit()
+	p.sendWave()
+	p.landed()
 }
 
 // awaitRoute waits at most routeWait, for all of the request's partitions together.
@@ -193,8 +199,11 @@ func (p *production) await() bool {
 	}
 }
 
-// appended frees the request's memory as soon as the shards are done, however slowly the client reads replies.
-func (p *production) appended() {
+// landed frees the request's memory as soon as the shards are done, however slowly the client reads replies.
+func (p *production) landed() {
+	if p.waves.Add(-1) > 0 {
+		return
+	}
 	p.req.frame.Release()
 	p.producing.Release(p.memory)
 	close(p.done)
@@ -221,12 +230,15 @@ func (p *production) check(place directory.Place, unplaced error, b batch.Batch,
 	if b.Codec() == batch.Zstd && p.req.version < zstdSince {
 		return kerr.UnsupportedCompressionType
 	}
+	claimsAppendTime := b.HasLogAppendTime() // Admit clears it
 	sum, err := b.Admit()
 	switch limits := &place.Topic.Limits; {
 	case err != nil:
 		return err
 	case limits.Compact && sum.NullKey:
 		return refuse(kerr.InvalidRecord, fmt.Sprintf("topic %q is compacted, so every record needs a key", place.Topic.Name))
+	case limits.LogAppendTime && claimsAppendTime:
+		return refuse(kerr.InvalidTimestamp, "the batch's timestamp type is LogAppendTime, which only a broker may set")
 	case limits.LogAppendTime:
 	case sum.Max-now > limits.MaxAfter:
 		return refuse(kerr.InvalidTimestamp, fmt.Sprintf("timestamp %d is later than message.timestamp.after.max.ms allows", sum.Max))
@@ -237,7 +249,7 @@ func (p *production) check(place directory.Place, unplaced error, b batch.Batch,
 }
 
 func (p *production) finish() (reply, error) {
-	resp, outcomes, answered, moved := kmsg.NewPtrProduceResponse(), p.outcomes, p.await(), redirects{}
+	resp, outcomes, answered, moved := kmsg.NewPtrProduceResponse(), p.outcomes, p.await(), redirects{listener: listenerOf(p.ctx)}
 	resp.Topics = make([]kmsg.ProduceResponseTopic, len(p.message.Topics))
 	var failure error
 	var bytes, records int

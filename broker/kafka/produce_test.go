@@ -106,7 +106,7 @@ func TestBadBatchFailsAloneWithKafkasError(t *testing.T) {
 		"wrong count":       {edited(func(b *kmsg.RecordBatch) { b.NumRecords = 3 }), kerr.InvalidRecord},
 		"control":           {edited(func(b *kmsg.RecordBatch) { b.Attributes = 0x20 }), kerr.InvalidRecord},
 		"not gzip":          {edited(func(b *kmsg.RecordBatch) { b.Attributes = 1 }), kerr.InvalidRecord},
-		"transactional":     {edited(func(b *kmsg.RecordBatch) { b.Attributes = 0x10 }), kerr.InvalidTxnState},
+		"no producer":       {edited(func(b *kmsg.RecordBatch) { b.Attributes = 0x10 }), kerr.InvalidRecord},
 		"negative sequence": {edited(batchtest.Producer(1, 0, -1)), kerr.InvalidRecord},
 	}
 	for what, test := range tests {
@@ -181,6 +181,8 @@ func TestLogAppendTimeReplacesTheProducersTime(t *testing.T) {
 	must(t, stored.ReadFrom(fetched.RecordBatches))
 	equal(t, "attributes and time", [2]int64{int64(stored.Attributes), stored.MaxTimestamp}, [2]int64{8, part.LogAppendTime})
 	equal(t, "time found", c.ListOffset(topic, 0, 0).Timestamp, part.LogAppendTime)
+	claimed := batchtest.Build(batchtest.Values(1000, "v"), func(b *kmsg.RecordBatch) { b.Attributes = 8 })
+	hasCode(t, "a producer that sets the type itself", produce(c, 0, claimed).ErrorCode, kerr.InvalidTimestamp)
 }
 
 func TestReadReplicaRefusesChangesToFollowedTopics(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"shadowlog/broker/directory"
+	"shadowlog/internal/vfs"
 	"shadowlog/internal/wake"
 	"shadowlog/shadowindex"
 	"shadowlog/tiering"
@@ -38,6 +39,10 @@ type Options struct {
 	Reader    *tiering.Reader
 	Cluster   shadowindex.ID
 	NodeID    int32
+	// FS, DataDir and ProducerExpiry are only described to clients.
+	FS             vfs.FS
+	DataDir        string
+	ProducerExpiry time.Duration
 	// AutoCreate makes a topic of DefaultPartitions when a client first asks for it.
 	AutoCreate        bool
 	DefaultPartitions int32
@@ -47,53 +52,67 @@ type Options struct {
 	Registry      prometheus.Registerer
 }
 
+// Listener is a bound socket, and what holds for the connections that it accepts.
+type Listener struct {
+	net.Listener
+	// Name chooses which of each node's addresses its clients are given.
+	Name string
+}
+
 // Server serves Kafka clients.
 type Server struct {
 	Options
 	apis       map[int16]*api
 	metrics    *metrics
 	complaints *rate.Limiter
-	// Budgets: produce requests in the shards, buffers for bytes still to come, large frames being decoded, and
-	// records in replies that nobody reads.
-	producing, trusting, decoding, stalled *semaphore.Weighted
+	sessions   sessions
+	// Budgets: produce requests in the shards, their recompressed batches, buffers for bytes still to come, large
+	// frames being decoded, and records in replies that nobody reads.
+	producing, recompressing, trusting, decoding, stalled *semaphore.Weighted
 
-	listener net.Listener
-	ctx      context.Context
-	stop     context.CancelFunc
-	running  sync.WaitGroup
+	listeners []Listener
+	// slots has an item for each connection, of any listener.
+	slots   chan struct{}
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
 }
 
 func newServer(opts Options) *Server {
 	s := &Server{
-		Options: opts, metrics: newMetrics(opts.Registry),
+		Options: opts, slots: make(chan struct{}, maxConnections),
 		producing: semaphore.NewWeighted(opts.ProduceMemory), complaints: rate.NewLimiter(complaintsPerSecond, complaintBurst),
 		trusting: semaphore.NewWeighted(trustedMemory), decoding: semaphore.NewWeighted(partitionFrame),
-		stalled: semaphore.NewWeighted(StalledMemory),
+		stalled: semaphore.NewWeighted(StalledMemory), recompressing: semaphore.NewWeighted(recompressMemory),
 	}
+	s.metrics = newMetrics(opts.Registry, s.sessions.count)
 	s.apis = s.newAPIs()
 	return s
 }
 
-// Serve starts serving on a listener, which Close closes.
-func Serve(listener net.Listener, opts Options) *Server {
+// Serve starts serving on listeners, which Close closes.
+func Serve(listeners []Listener, opts Options) *Server {
 	s := newServer(opts)
-	s.listener = listener
+	s.listeners = listeners
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.running.Go(s.accept)
+	for i := range listeners {
+		s.running.Go(func() { s.accept(&listeners[i]) })
+	}
 	return s
 }
 
 // Close stops reading requests, answers those that were read, and closes every connection.
 func (s *Server) Close() {
 	s.stop()
-	_ = s.listener.Close()
+	for _, l := range s.listeners {
+		_ = l.Close()
+	}
 	s.running.Wait()
 }
 
-func (s *Server) accept() {
-	slots := make(chan struct{}, maxConnections)
+func (s *Server) accept(listener *Listener) {
 	for {
-		socket, err := s.listener.Accept()
+		socket, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -103,12 +122,12 @@ func (s *Server) accept() {
 			continue
 		}
 		select {
-		case slots <- struct{}{}:
+		case s.slots <- struct{}{}:
 			s.metrics.connections.Inc()
 			s.running.Go(func() {
-				s.serve(socket)
+				s.serve(socket, listener)
 				s.metrics.connections.Dec()
-				<-slots
+				<-s.slots
 			})
 		default:
 			s.complain("refused a connection past the limit", slog.Int("limit", maxConnections))

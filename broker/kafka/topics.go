@@ -78,7 +78,7 @@ func (s *Server) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest
 		if spec.Assignment != nil {
 			out.ReplicationFactor = int16(len(spec.Assignment[0]))
 		}
-		for _, c := range topicConfigs(spec.Configs, false) {
+		for _, c := range topicConfigs(spec.Configs) {
 			out.Configs = append(out.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: c.Name, Value: c.Value, Source: int8(c.Source)})
 		}
 	}
@@ -87,12 +87,12 @@ func (s *Server) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest
 
 func (s *Server) newSpec(t kmsg.CreateTopicsRequestTopic) (spec controller.Spec, err error) {
 	spec = controller.Spec{ID: shadowindex.NewID(), Name: t.Topic, Configs: map[string]string{}}
+	// Of the cluster's own topics the controller knows best.
+	if other := s.Directory.Topics().ByName[t.Topic]; other != nil && (other.Followed || shadowindex.IsInternal(other.ID)) {
+		return spec, controller.ErrTopicExists
+	}
 	if err := topicconfig.CheckNewName(t.Topic); err != nil {
 		return spec, refuse(kerr.InvalidTopicException, err.Error())
-	}
-	// Of the cluster's own topics the controller knows best.
-	if other := s.Directory.Topics().ByName[t.Topic]; other != nil && other.Followed {
-		return spec, controller.ErrTopicExists
 	}
 	for _, c := range t.Configs {
 		if c.Value == nil {
@@ -142,6 +142,15 @@ func ownTopic(ref topicRef) (*directory.Topic, error) {
 	return ref.topic, nil
 }
 
+// userTopic is ownTopic that also refuses an internal topic, whose partitions and records only its coordinators may change.
+func userTopic(ref topicRef) (*directory.Topic, error) {
+	t, err := ownTopic(ref)
+	if err == nil && shadowindex.IsInternal(t.ID) {
+		return nil, refuse(kerr.InvalidTopicException, fmt.Sprintf("topic %q is internal, and cannot be deleted, grown or trimmed", t.Name))
+	}
+	return t, err
+}
+
 var errNamedTwice = refuse(kerr.InvalidRequest, "the request names the topic more than once")
 
 func (s *Server) createPartitions(ctx context.Context, req *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
@@ -179,7 +188,7 @@ func (s *Server) createPartitions(ctx context.Context, req *kmsg.CreatePartition
 }
 
 func newGrowth(topics *directory.Topics, req kmsg.CreatePartitionsRequestTopic) (controller.Growth, error) {
-	t, err := ownTopic(byName(topics, req.Topic))
+	t, err := userTopic(byName(topics, req.Topic))
 	if err != nil {
 		return controller.Growth{}, err
 	}
@@ -208,7 +217,7 @@ func (d deletion) find(topics *directory.Topics) (*directory.Topic, error) {
 	if d.named == (d.id != shadowindex.ID{}) {
 		return nil, refuse(kerr.InvalidRequest, "give either a topic's name or its ID")
 	}
-	return ownTopic(ref)
+	return userTopic(ref)
 }
 
 func (s *Server) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {

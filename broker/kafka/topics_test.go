@@ -150,11 +150,11 @@ func TestMetadataListsAllTopicsNoneOrThoseNamed(t *testing.T) {
 
 func TestMetadataCreatesATopicOnlyIfBothSidesAllowIt(t *testing.T) {
 	t.Parallel()
-	for allowed, want := range map[bool][]string{true: {"asked", "old.client"}, false: nil} {
+	for allowed, want := range map[bool][]string{true: {"__consumer_offsets", "asked", "old.client"}, false: nil} {
 		config := brokertest.Config()
 		config.AutoCreateTopics = allowed
 		c := brokertest.Start(t, config).Dial()
-		asking, old := metadataRequest("asked", "a b", "__consumer_offsets"), metadataRequest("old.client")
+		asking, old := metadataRequest("asked", "a b", "__consumer_offsets", "__cluster_metadata"), metadataRequest("old.client")
 		asking.AllowAutoTopicCreation, old.Version = true, 3
 		for _, req := range []*kmsg.MetadataRequest{metadataRequest("unasked"), asking, old} {
 			brokertest.Ask[*kmsg.MetadataResponse](c, req)

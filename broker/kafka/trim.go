@@ -48,6 +48,9 @@ func (s *Server) deleteRecords(ctx context.Context, req *kmsg.DeleteRecordsReque
 
 func (s *Server) newTrim(topics *directory.Topics, topic string, part kmsg.DeleteRecordsRequestTopicPartition) (*shard.Shard, shard.Trim, error) {
 	place, err := ownPlace(topics, topic, part.Partition)
+	if err == nil {
+		_, err = userTopic(byName(topics, topic))
+	}
 	if err != nil {
 		return nil, shard.Trim{}, err
 	}

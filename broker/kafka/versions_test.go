@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"maps"
 	"strings"
 	"testing"
 	"time"
@@ -170,7 +171,47 @@ var versionChecks = map[kmsg.Key]func(*testing.T, versioned, int16){
 		equal(t, "address", fmt.Sprint(resp.Brokers[0].Host, ":", resp.Brokers[0].Port), c.RemoteAddr().String())
 		equal(t, "cluster", resp.ClusterID, *brokertest.Ask[*kmsg.MetadataResponse](c.Client, metadataRequest(topic)).ClusterID)
 	},
+	kmsg.DescribeTopicPartitions: func(t *testing.T, c versioned, version int16) {
+		described := askAt[*kmsg.DescribeTopicPartitionsResponse](t, c.Client, version, pageRequest(10, topic)).Topics[0]
+		equal(t, "ID", described.TopicID, c.id)
+		equal(t, "in sync", described.Partitions[2].ISR, []int32{0})
+	},
+	kmsg.DescribeQuorum: func(t *testing.T, c versioned, version int16) {
+		quorum := askAt[*kmsg.DescribeQuorumResponse](t, c.Client, version, quorumRequest("__cluster_metadata")).Topics[0].Partitions[0]
+		equal(t, "the voter's end", quorum.CurrentVoters[0].LogEndOffset, quorum.HighWatermark)
+	},
+	kmsg.DescribeLogDirs: func(t *testing.T, c versioned, version int16) {
+		req := &kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{{Topic: topic, Partitions: []int32{0}}}}
+		dir := askAt[*kmsg.DescribeLogDirsResponse](t, c.Client, version, req).Dirs[0]
+		equal(t, "directory and topic", [2]string{dir.Dir, dir.Topics[0].Topic}, [2]string{"/data", topic})
+		equal(t, "has free bytes", dir.UsableBytes > 0, version >= 4)
+	},
+	kmsg.AlterReplicaLogDirs: func(t *testing.T, c versioned, version int16) {
+		topics := []kmsg.AlterReplicaLogDirsRequestDirTopic{{Topic: topic, Partitions: []int32{0, 9}}}
+		req := &kmsg.AlterReplicaLogDirsRequest{Dirs: []kmsg.AlterReplicaLogDirsRequestDir{{Dir: "/data", Topics: topics}, {Dir: "/other", Topics: topics}}}
+		got := askAt[*kmsg.AlterReplicaLogDirsResponse](t, c.Client, version, req).Topics
+		hasCode(t, "where it is", got[0].Partitions[0].ErrorCode, nil)
+		hasCode(t, "a replica that is not here", got[0].Partitions[1].ErrorCode, kerr.ReplicaNotAvailable)
+		hasCode(t, "another directory", got[1].Partitions[0].ErrorCode, kerr.LogDirNotFound)
+	},
+	kmsg.ListConfigResources: func(t *testing.T, c versioned, version int16) {
+		resp := askAt[*kmsg.ListConfigResourcesResponse](t, c.Client, version, &kmsg.ListConfigResourcesRequest{ResourceTypes: []int8{4}})
+		equal(t, "brokers, which version 0 cannot ask for", len(resp.ConfigResources), int(version))
+	},
+	kmsg.DescribeACLs: func(t *testing.T, c versioned, version int16) {
+		hasCode(t, "describe", askAt[*kmsg.DescribeACLsResponse](t, c.Client, version, &kmsg.DescribeACLsRequest{}).ErrorCode, kerr.SecurityDisabled)
+	},
+	kmsg.CreateACLs: func(t *testing.T, c versioned, version int16) {
+		req := &kmsg.CreateACLsRequest{Creations: make([]kmsg.CreateACLsRequestCreation, 2)}
+		hasCode(t, "create", askAt[*kmsg.CreateACLsResponse](t, c.Client, version, req).Results[1].ErrorCode, kerr.SecurityDisabled)
+	},
+	kmsg.DeleteACLs: func(t *testing.T, c versioned, version int16) {
+		req := &kmsg.DeleteACLsRequest{Filters: make([]kmsg.DeleteACLsRequestFilter, 2)}
+		hasCode(t, "delete", askAt[*kmsg.DeleteACLsResponse](t, c.Client, version, req).Results[1].ErrorCode, kerr.SecurityDisabled)
+	},
 }
+
+func init() { maps.Copy(versionChecks, transactionChecks) }
 
 func TestEveryAPIWorksAtEveryAdvertisedVersion(t *testing.T) {
 	t.Parallel()

@@ -54,7 +54,7 @@ func (e Edit) apply(configs map[string]string) (err error) {
 		return nil
 	case e.Op == Set || !known: // Normalize refuses an unknown name
 	case s.Type != kmsg.ConfigTypeList:
-		return fmt.Errorf("%s is not a list, so nothing can be appended to it or subtracted from it", e.Name)
+		return notList(e.Name)
 	case e.Op == Append:
 		current, _ := s.Value(configs)
 		value = strings.Join(append(items(current), items(e.Value)...), ",")
@@ -70,6 +70,10 @@ func (e Edit) apply(configs map[string]string) (err error) {
 	}
 	configs[e.Name], err = Normalize(e.Name, value)
 	return err
+}
+
+func notList(name string) error {
+	return fmt.Errorf("%s is not a list, so nothing can be appended to it or subtracted from it", name)
 }
 
 func items(list string) []string {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"shadowlog/internal/batch"
 )
 
 // sameAsRetention is the value of a local.retention setting that defers to the topic's retention.
@@ -25,6 +27,19 @@ type Limits struct {
 	// SegmentMs and SegmentBytes are how old or how large the uncompacted tail must be before it is compacted.
 	SegmentMs, SegmentBytes int64
 	MinDirtyRatio           float64
+
+	// With Recompress set, batches are stored with Codec and not with their producer's.
+	Recompress                     bool
+	Codec                          batch.Codec
+	GzipLevel, LZ4Level, ZstdLevel int64
+}
+
+var codecs = map[string]batch.Codec{"uncompressed": batch.None, "gzip": batch.Gzip, "snappy": batch.Snappy, "lz4": batch.LZ4, "zstd": batch.Zstd}
+
+// Compression is Codec with its level.
+func (l *Limits) Compression() batch.Compression {
+	levels := [...]int64{batch.Gzip: l.GzipLevel, batch.LZ4: l.LZ4Level, batch.Zstd: l.ZstdLevel}
+	return batch.Compression{Codec: l.Codec, Level: int(levels[l.Codec])}
 }
 
 var defaults = func() (l Limits) {
@@ -49,6 +64,8 @@ func (l *Limits) set(name, value string) {
 		l.LogAppendTime = value == logAppendTime
 	case cleanupPolicy:
 		l.Delete, l.Compact = strings.Contains(value, "delete"), strings.Contains(value, "compact")
+	case compressionType:
+		l.Codec, l.Recompress = codecs[value]
 	case minDirtyRatio:
 		l.MinDirtyRatio, _ = strconv.ParseFloat(value, 64)
 	default:
@@ -80,6 +97,12 @@ func (l *Limits) number(name string) *int64 {
 		return &l.MinCompactionLagMs
 	case maxCompactionLagMs:
 		return &l.MaxCompactionLagMs
+	case gzipLevel:
+		return &l.GzipLevel
+	case lz4Level:
+		return &l.LZ4Level
+	case zstdLevel:
+		return &l.ZstdLevel
 	case segmentMs:
 		return &l.SegmentMs
 	case segmentBytes:

@@ -65,11 +65,11 @@ func replicas(name string) Setting {
 var All = []Setting{
 	other(kmsg.ConfigTypeList, Honoured, cleanupPolicy, "log.cleanup.policy", "delete").
 		matching(`|delete|compact|delete,compact|compact,delete`, "delete, compact, both, or empty"),
-	integer(Moot, "compression.gzip.level", "compression.gzip.level", "-1", -1).upTo(9).
+	integer(Honoured, gzipLevel, gzipLevel, "-1", -1).upTo(9).
 		matching(`-1|[1-9]`, "-1, or from 1 to 9"),
-	integer(Moot, "compression.lz4.level", "compression.lz4.level", "9", 1).upTo(17),
-	other(kmsg.ConfigTypeString, Fixed, "compression.type", "compression.type", "producer"),
-	integer(Moot, "compression.zstd.level", "compression.zstd.level", "3", -131072).upTo(22),
+	integer(Honoured, lz4Level, lz4Level, "9", 1).upTo(17),
+	other(kmsg.ConfigTypeString, Honoured, compressionType, compressionType, "producer", "producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"),
+	integer(Honoured, zstdLevel, zstdLevel, "3", -131072).upTo(22),
 	long(Honoured, deleteRetentionMs, "log.cleaner.delete.retention.ms", day, 0),
 	boolean(Moot, "errors.deadletterqueue.group.enable", "", "false"),
 	long(Moot, "file.delete.delay.ms", "log.segment.delete.delay.ms", "60000", 0),

@@ -1,4 +1,5 @@
-// Package topicconfig knows Kafka's rules for topic names and settings, and which settings Shadowlog honours.
+// Package topicconfig knows Kafka's rules for topic names and settings, which settings Shadowlog honours, and the few
+// broker settings that clients can change. It does no I/O and starts no goroutine.
 package topicconfig
 
 import (
@@ -32,6 +33,11 @@ const (
 	minDirtyRatio       = "min.cleanable.dirty.ratio"
 	segmentMs           = "segment.ms"
 	segmentBytes        = "segment.bytes"
+
+	compressionType = "compression.type"
+	gzipLevel       = "compression.gzip.level"
+	lz4Level        = "compression.lz4.level"
+	zstdLevel       = "compression.zstd.level"
 
 	maxNameLength  = 249
 	maxValueLength = 32_000 // the oldest DescribeConfigs cannot carry a longer string
@@ -75,12 +81,16 @@ func Normalize(name, value string) (string, error) {
 	if !ok {
 		return "", fmt.Errorf("%.100q is not a topic setting", name)
 	}
+	return s.normalize(value)
+}
+
+func (s Setting) normalize(value string) (string, error) {
 	normal, want := s.parse(strings.TrimSpace(value))
 	switch {
 	case want != "":
-		return "", fmt.Errorf("%s must be %s, not %.100q", name, want, value)
+		return "", fmt.Errorf("%s must be %s, not %.100q", s.Name, want, value)
 	case s.Support == Fixed && normal != s.Default:
-		return "", fmt.Errorf("%s=%.100q is not supported: the only value is %s", name, value, s.Default)
+		return "", fmt.Errorf("%s=%.100q is not supported: the only value is %s", s.Name, value, s.Default)
 	}
 	return normal, nil
 }
@@ -151,7 +161,8 @@ func CheckName(name string) error {
 
 // CheckNewName is CheckName for a topic that a client wants to create.
 func CheckNewName(name string) error {
-	if slices.Contains(reserved, name) {
+	// A name that differs only in dots would collide with the internal topic, which could then never be made.
+	if slices.Contains(reserved, strings.ReplaceAll(name, ".", "_")) {
 		return fmt.Errorf("topic name %q is reserved for internal use", name)
 	}
 	return CheckName(name)

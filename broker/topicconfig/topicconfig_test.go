@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"shadowlog/broker/topicconfig"
+	"shadowlog/internal/batch"
 )
 
 func TestSettingsAreSortedByName(t *testing.T) {
@@ -56,7 +57,8 @@ func TestBadValueIsRefusedWithWhatWouldDo(t *testing.T) {
 		{"message.timestamp.type", "createtime", "CreateTime or LogAppendTime"},
 		{"cleanup.policy", "compact,shred", "delete, compact, both, or empty"},
 		{"retention.ms", "-2", "from -1 to"},
-		{"compression.type", "gzip", "the only value is producer"},
+		{"compression.type", "none", "producer or uncompressed or gzip"},
+		{"remote.log.copy.disable", "true", "the only value is false"},
 		{replicas, "x", "partition:node"},
 		{replicas, "0:" + strings.Repeat("1", 32_000), "at most 32000 bytes"},
 	} {
@@ -72,15 +74,18 @@ func TestLimitsComeFromSettingsOrDefaults(t *testing.T) {
 			MaxBatchBytes: 1048588, MaxBefore: math.MaxInt64, MaxAfter: 3_600_000, Delete: true,
 			RetentionMs: -1, RetentionBytes: -1, LocalRetentionMs: -2, LocalRetentionBytes: -2, DeleteRetentionMs: 86_400_000,
 			MaxCompactionLagMs: math.MaxInt64, SegmentMs: 604_800_000, SegmentBytes: 1 << 30, MinDirtyRatio: 0.5,
+			GzipLevel: -1, LZ4Level: 9, ZstdLevel: 3,
 		}: nil,
 		{
 			MaxBatchBytes: 1, LogAppendTime: true, MaxBefore: 2, MaxAfter: 3, Compact: true,
 			RetentionMs: 7, RetentionBytes: 6, LocalRetentionMs: 5, LocalRetentionBytes: 4, DeleteRetentionMs: 8,
 			MinCompactionLagMs: 9, MaxCompactionLagMs: 10, SegmentMs: 11, SegmentBytes: 2_000_000, MinDirtyRatio: 0.25,
+			Recompress: true, Codec: batch.LZ4, GzipLevel: 2, LZ4Level: 13, ZstdLevel: 14,
 		}: settings(`max.message.bytes=1 message.timestamp.type=LogAppendTime message.timestamp.before.max.ms=2
 			message.timestamp.after.max.ms=3 cleanup.policy=compact retention.ms=7 retention.bytes=6 local.retention.ms=5
 			local.retention.bytes=4 delete.retention.ms=8 min.compaction.lag.ms=9 max.compaction.lag.ms=10 segment.ms=11
-			segment.bytes=2000000 min.cleanable.dirty.ratio=0.25 flush.ms=12`),
+			segment.bytes=2000000 min.cleanable.dirty.ratio=0.25 flush.ms=12
+			compression.type=lz4 compression.gzip.level=2 compression.lz4.level=13 compression.zstd.level=14`),
 	} {
 		if got := topicconfig.Parse(configs); got != want {
 			t.Errorf("%v gave %+v, want %+v", configs, got, want)
@@ -92,7 +97,7 @@ func TestNamesFollowKafkasRules(t *testing.T) {
 	for name, valid := range map[string]bool{
 		"Az09._-": true, "...": true, strings.Repeat("x", 249): true,
 		"": false, ".": false, "..": false, "a b": false, "a/b": false, "é": false, strings.Repeat("x", 250): false,
-		"__consumer_offsets": false,
+		"__consumer_offsets": false, "_.transaction.state": false,
 	} {
 		if err := topicconfig.CheckNewName(name); (err == nil) != valid {
 			t.Errorf("%q gave %v", name, err)

@@ -140,6 +140,7 @@ func readPairs(path string) ([]*yaml.Node, error) {
 
 func setFromNode(flag *pflag.Flag, node *yaml.Node) error {
 	_, isList := flag.Value.(pflag.SliceValue)
+	isList = isList || flag.Value.Type() == addressesType
 	var value string
 	var items []string
 	var on bool
@@ -150,8 +151,20 @@ func setFromNode(flag *pflag.Flag, node *yaml.Node) error {
 		value = fmt.Sprint(on)
 	case isList && node.Decode(&items) == nil:
 		value = strings.Join(items, ",")
+	case isList && node.Decode(&value) != nil:
+		return fmt.Errorf("%s takes a single value or a list of them, and no keys of its own", flag.Name)
 	case node.Decode(&value) != nil:
 		return fmt.Errorf("%s takes a single value", flag.Name)
 	}
 	return set(flag, value)
 }
+
+// addresses is a list with commas between its items, which the file may also give as a YAML list. Unlike the flag
+// library's lists, a later flag replaces an earlier one.
+type addresses string
+
+const addressesType = "addresses"
+
+func (a *addresses) Set(list string) error { *a = addresses(list); return nil }
+func (a *addresses) String() string        { return string(*a) }
+func (*addresses) Type() string            { return addressesType }

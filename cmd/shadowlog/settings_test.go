@@ -73,6 +73,17 @@ func TestFlagWinsOverVariableAndVariableOverFile(t *testing.T) {
 	}
 }
 
+func TestListenersAreAListInAFlagAVariableOrTheFile(t *testing.T) {
+	const want = "in=0.0.0.0:1,out=[::1]:2"
+	flagged, _, _ := load(t, []string{"--listen", "earlier:1", "--listen", want}, "SHADOWLOG_ADVERTISE="+want)
+	filed := fromFile(t, "listen:\n  - in=0.0.0.0:1\n  - out=[::1]:2\nadvertise: "+want)
+	for _, got := range []string{flagged.Listen, flagged.Advertise, filed.Listen, filed.Advertise} {
+		if got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestVariableCanNameTheFile(t *testing.T) {
 	s, _, err := load(t, nil, "SHADOWLOG_CONFIG="+configFile(t, "node-id: 7"))
 	if err != nil || s.NodeID != 7 {

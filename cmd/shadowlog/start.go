@@ -69,8 +69,8 @@ func (s *settings) addFlags(f *pflag.FlagSet) {
 	f.StringVar(&s.Bucket, "bucket", "", "`URL`: file:///path, s3://bucket/prefix, gs://bucket/prefix or azblob://container/prefix (default: a folder in --data-dir)")
 	f.StringVar(&s.Follow, "follow", "", "serve, read-only, the topics of the cluster that writes to this bucket `URL`")
 	f.BoolVar(&s.Restore, "restore", false, "with an empty data directory, take over the cluster in --bucket")
-	f.StringVar(&s.Listen, "listen", s.Listen, "`address` for Kafka clients")
-	f.StringVar(&s.Advertise, "advertise", "", "`address` that Kafka clients are told to use (default: --listen)")
+	f.Var((*addresses)(&s.Listen), "listen", "`address` for Kafka clients, or a list such as internal=0.0.0.0:9092,external=0.0.0.0:19092")
+	f.Var((*addresses)(&s.Advertise), "advertise", "`address` that Kafka clients are told to use, or a list with the names of --listen (default: --listen)")
 	f.StringVar(&s.HTTPListen, "http-listen", s.HTTPListen, "`address` for /ready, /metrics and the admin API")
 	f.StringVar(&s.RPCListen, "rpc-listen", s.RPCListen, "`address` for other nodes")
 	f.StringVar(&s.RPCAdvertise, "rpc-advertise", "", "`address` that other nodes are told to use (default: --rpc-listen)")
@@ -128,6 +128,9 @@ func (s *settings) run(ctx context.Context, out io.Writer) error {
 func welcome(out io.Writer, info broker.Info) {
 	text := fmt.Sprintf("Shadowlog is ready.\n\n  Kafka    %s\n  HTTP     http://%s (/ready, /metrics)\n  RPC      %s\n  Cluster  %s\n  Bucket   %s\n",
 		info.Kafka, info.HTTP, info.RPC, info.Cluster, info.Bucket)
+	if len(info.Listeners) > 1 {
+		text += fmt.Sprintf("  Listens  %s\n", info.Listeners)
+	}
 	if info.Origin != "" {
 		text += fmt.Sprintf("  Follows  %s\n\nTry it with any Kafka client:\n\n  kcat -b %s -L\n\n", info.Origin, info.Kafka)
 	} else {

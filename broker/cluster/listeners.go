@@ -1,0 +1,37 @@
+package cluster
+
+import (
+	"slices"
+	"strings"
+)
+
+// DefaultListener is the name of a listener that was given none.
+const DefaultListener = "default"
+
+// Listener is one way for Kafka clients to reach a node. A client is told every node's address on the listener that
+// has the name of the one that it came in on.
+type Listener struct {
+	Name, Address string
+}
+
+// Listeners are a node's listeners, each with a name of its own.
+type Listeners []Listener
+
+// Address returns a listener's address, or "" if there is none of that name.
+func (l Listeners) Address(name string) string {
+	if i := slices.IndexFunc(l, func(one Listener) bool { return one.Name == name }); i >= 0 {
+		return l[i].Address
+	}
+	return ""
+}
+
+// String writes the list as --advertise takes it.
+func (l Listeners) String() string {
+	items := make([]string, len(l))
+	for i, one := range l {
+		if items[i] = one.Address; one.Name != DefaultListener {
+			items[i] = one.Name + "=" + one.Address
+		}
+	}
+	return strings.Join(items, ",")
+}

@@ -1,0 +1,150 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"shadowlog/broker/cluster"
+	"shadowlog/broker/coordinator"
+	"shadowlog/broker/topicconfig"
+	"shadowlog/broker/txn"
+)
+
+// fixed is a setting that no request can change.
+func fixed(name, value string, kind kmsg.ConfigType) config {
+	return config{Name: name, Value: &value, ReadOnly: true, Source: kmsg.ConfigSourceDefaultConfig, ConfigType: kind}
+}
+
+func fixedBool(name string, on bool) config {
+	return fixed(name, strconv.FormatBool(on), kmsg.ConfigTypeBoolean)
+}
+
+func fixedInt[N int | int32](name string, n N) config {
+	return fixed(name, fmt.Sprint(n), kmsg.ConfigTypeInt)
+}
+
+func fixedMillis(name string, d time.Duration) config { return fixedInt(name, int(d.Milliseconds())) }
+
+func typed(kind kmsg.ConfigType, c config) config { c.ConfigType = kind; return c }
+
+// fromFlag is for a setting that a flag gives.
+func fromFlag(c config) config { c.Source = kmsg.ConfigSourceStaticBrokerConfig; return c }
+
+// brokerConfigs has those of Kafka's broker settings for which this node has a true value.
+func (s *Server) brokerConfigs() []config {
+	view := s.Directory.Controller.View()
+	rack := config{Name: "broker.rack", ReadOnly: true, Source: kmsg.ConfigSourceDefaultConfig, ConfigType: kmsg.ConfigTypeString}
+	if name := view.Nodes[s.NodeID].Rack; name != "" {
+		rack = fromFlag(fixed(rack.Name, name, rack.ConfigType))
+	}
+	out := slices.Concat(s.listenerConfigs(view), groupLimits(), []config{
+		rack,
+		fromFlag(fixedInt("node.id", s.NodeID)),
+		fromFlag(fixedInt("broker.id", s.NodeID)),
+		fromFlag(fixed("log.dirs", s.DataDir, kmsg.ConfigTypeList)),
+		fromFlag(fixedBool("auto.create.topics.enable", s.AutoCreate)),
+		fromFlag(fixedInt("num.partitions", s.DefaultPartitions)),
+		fixed("process.roles", "broker,controller", kmsg.ConfigTypeList),
+		fixed("authorizer.class.name", "", kmsg.ConfigTypeString),
+		fixedInt("default.replication.factor", view.DefaultFactor()),
+		fixedBool("delete.topic.enable", true),
+		fixedBool("log.cleaner.enable", true),
+		fixedBool("remote.log.storage.system.enable", true),
+
+		typed(kmsg.ConfigTypeLong, fixedMillis("connections.max.idle.ms", idleTimeout)),
+		fixedInt("max.connections", maxConnections),
+		fixedInt("socket.request.max.bytes", produceFrame),
+		fixedInt("fetch.max.bytes", maxFetchBytes),
+		fixedInt("max.incremental.fetch.session.cache.slots", maxSessions),
+		fixedInt("max.request.partition.size.limit", maxPagePartitions),
+
+		fixedInt("offsets.topic.num.partitions", coordinator.Partitions),
+		typed(kmsg.ConfigTypeShort, fixedInt("offsets.topic.replication.factor", view.DefaultFactor())),
+		fixedInt("transaction.state.log.num.partitions", coordinator.Partitions),
+		typed(kmsg.ConfigTypeShort, fixedInt("transaction.state.log.replication.factor", view.DefaultFactor())),
+		fixedMillis("transaction.max.timeout.ms", txn.MaxTimeout),
+		fixedMillis("transactional.id.expiration.ms", txn.IDExpiry),
+		fixedMillis("producer.id.expiration.ms", s.ProducerExpiry),
+		fixedBool("transaction.partition.verification.enable", true),
+		fixedBool("transaction.two.phase.commit.enable", false),
+	})
+	for _, setting := range topicconfig.All {
+		if setting.Synonym != "" {
+			out = append(out, fixed(setting.Synonym, setting.Default, setting.Type))
+		}
+	}
+	for i, c := range out {
+		if c.Value != nil {
+			out[i] = itsOwnSynonym(c)
+		}
+	}
+	for _, setting := range topicconfig.Throttles {
+		c := itsOwnSynonym(fixed(setting.Name, setting.Default, setting.Type))
+		c.ReadOnly = false
+		c = overridden(c, view.Throttles, kmsg.ConfigSourceDynamicDefaultBrokerConfig)
+		out = append(out, overridden(c, view.Nodes[s.NodeID].Throttles, kmsg.ConfigSourceDynamicBrokerConfig))
+	}
+	slices.SortFunc(out, func(a, b config) int { return strings.Compare(a.Name, b.Name) })
+	return out
+}
+
+func itsOwnSynonym(c config) config {
+	c.ConfigSynonyms = []synonym{{Name: c.Name, Value: c.Value, Source: c.Source}}
+	return c
+}
+
+// overridden gives a setting the value that a source has for it, if any.
+func overridden(c config, values map[string]string, source kmsg.ConfigSource) config {
+	if value, set := values[c.Name]; set {
+		c.Value, c.Source = &value, source
+		c.ConfigSynonyms = slices.Insert(c.ConfigSynonyms, 0, synonym{Name: c.Name, Value: &value, Source: source})
+	}
+	return c
+}
+
+// clusterConfigs is the broker with no name, which has only what has been set for all brokers.
+func clusterConfigs(view *cluster.View) (out []config) {
+	for _, setting := range topicconfig.Throttles {
+		c := overridden(config{Name: setting.Name, ConfigType: setting.Type}, view.Throttles, kmsg.ConfigSourceDynamicDefaultBrokerConfig)
+		if c.Value != nil {
+			out = append(out, c)
+		}
+	}
+	return out
+}
+
+func (s *Server) listenerConfigs(view *cluster.View) []config {
+	var bound, advertised, protocols []string
+	for _, l := range s.listeners {
+		name := strings.ToUpper(l.Name)
+		bound, protocols = append(bound, name+"://"+l.Addr().String()), append(protocols, name+":PLAINTEXT")
+		advertised = append(advertised, name+"://"+view.Nodes[s.NodeID].Listeners.Address(l.Name))
+	}
+	return []config{
+		fromFlag(fixed("listeners", strings.Join(bound, ","), kmsg.ConfigTypeList)),
+		fromFlag(fixed("advertised.listeners", strings.Join(advertised, ","), kmsg.ConfigTypeList)),
+		fromFlag(fixed("listener.security.protocol.map", strings.Join(protocols, ","), kmsg.ConfigTypeString)),
+	}
+}
+
+func groupLimits() []config { return nil }
+
+func groupConfigs() []config { return nil }
+
+// loggerConfigs has the node's one logger.
+func (s *Server) loggerConfigs(ctx context.Context) []config {
+	level := slog.LevelError
+	for _, lower := range []slog.Level{slog.LevelWarn, slog.LevelInfo, slog.LevelDebug} {
+		if s.Logger.Enabled(ctx, lower) {
+			level = lower
+		}
+	}
+	return []config{{Name: "root", Value: new(level.String()), ReadOnly: true, Source: kmsg.ConfigSourceDynamicBrokerLoggerConfig}}
+}
