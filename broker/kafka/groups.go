@@ -1,0 +1,91 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"net"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"shadowlog/broker/group"
+)
+
+// batchedLeaveSince is the version from which LeaveGroup names any number of members.
+const batchedLeaveSince = 3
+
+// fromClient is answer for a handler that needs to know who asks.
+func fromClient[M kmsg.Request, R kmsg.Response](s *Server, handle func(context.Context, group.Client, M) R) starter {
+	return inTurn(s, func(ctx context.Context, req *request, message M) reply {
+		host, _, _ := net.SplitHostPort(req.peer.String())
+		// Tools expect the slash with which Java prints an address.
+		return req.reply(handle(ctx, group.Client{ID: string(req.clientID), Host: "/" + host}, message))
+	})
+}
+
+// atGroup runs act at a group's coordinator, if that is on this node.
+func (s *Server) atGroup(id string, act func(*group.Coordinator) error) error {
+	if len(id) > group.MaxName {
+		return refuse(kerr.InvalidGroupID, fmt.Sprintf("the group ID is longer than %d bytes", group.MaxName))
+	}
+	c, err := s.Groups.For(id)
+	if err != nil {
+		return err
+	}
+	return act(c)
+}
+
+func (s *Server) joinGroup(ctx context.Context, client group.Client, req *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
+	j := group.Joined{Member: req.MemberID}
+	err := s.atGroup(req.Group, func(c *group.Coordinator) (err error) { j, err = c.Join(ctx, client, req); return err })
+	resp := &kmsg.JoinGroupResponse{ErrorCode: codeOf(err), Generation: -1, MemberID: j.Member, Protocol: &j.Protocol}
+	if err == nil {
+		resp.Generation, resp.ProtocolType, resp.LeaderID, resp.Members, resp.SkipAssignment = j.Generation, &j.ProtocolType, j.Leader, j.Members, j.SkipAssignment
+	}
+	return resp
+}
+
+func (s *Server) syncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
+	var synced group.Synced
+	if err := s.atGroup(req.Group, func(c *group.Coordinator) (err error) { synced, err = c.Sync(ctx, req); return err }); err != nil {
+		return &kmsg.SyncGroupResponse{ErrorCode: codeOf(err)}
+	}
+	return &kmsg.SyncGroupResponse{ProtocolType: &synced.ProtocolType, Protocol: &synced.Protocol, MemberAssignment: synced.Assignment}
+}
+
+func (s *Server) heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
+	return &kmsg.HeartbeatResponse{ErrorCode: codeOf(s.atGroup(req.Group, func(c *group.Coordinator) error {
+		return c.Heartbeat(ctx, req.Group, group.Member{ID: req.MemberID, Instance: req.InstanceID, Generation: req.Generation})
+	}))}
+}
+
+func (s *Server) leaveGroup(ctx context.Context, req *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
+	var members []group.Member
+	if req.Version < batchedLeaveSince {
+		members = append(members, group.Member{ID: req.MemberID})
+	}
+	for _, m := range req.Members {
+		members = append(members, group.Member{ID: m.MemberID, Instance: m.InstanceID})
+	}
+	var errs []error
+	err := s.atGroup(req.Group, func(c *group.Coordinator) (err error) { errs, err = c.Leave(ctx, req.Group, members); return err })
+	if err == nil && req.Version < batchedLeaveSince {
+		err = errs[0]
+	}
+	resp := &kmsg.LeaveGroupResponse{ErrorCode: codeOf(err)}
+	for i := 0; err == nil && i < len(members); i++ {
+		resp.Members = append(resp.Members, kmsg.LeaveGroupResponseMember{MemberID: members[i].ID, InstanceID: members[i].Instance, ErrorCode: codeOf(errs[i])})
+	}
+	return resp
+}
+
+func (s *Server) consumerGroupHeartbeat(ctx context.Context, client group.Client, req *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
+	var beat group.Beat
+	err := s.atGroup(req.Group, func(c *group.Coordinator) (err error) { beat, err = c.Beat(ctx, client, req); return err })
+	resp := kmsg.NewPtrConsumerGroupHeartbeatResponse()
+	if resp.ErrorCode, resp.ErrorMessage = describe(err); err == nil {
+		resp.MemberID, resp.MemberEpoch, resp.Assignment = &beat.Member, beat.Epoch, beat.Assignment
+		resp.HeartbeatIntervalMillis = int32(beat.Interval.Milliseconds())
+	}
+	return resp
+}
