@@ -5,7 +5,7 @@
 #   kcat -b 127.0.0.1:9092 -C -t demo     # the read replica, a few seconds behind
 #   docker compose exec node-1 /shadowlog node list
 #
-# Nodes give Kafka clients the host's loopback address, so those clients run on the host and not in a container.
+# Clients in other containers of this network use node-1:9092 or replica:9092.
 name: shadowlog
 
 # For this S3 server only, which publishes no port.
@@ -83,12 +83,12 @@ services:
       - --seeds=node-1:9093,node-2:9093,node-3:9093
       - --bucket=s3://shadowlog/cluster?endpoint=http://s3:8333
       - --data-dir=/data
-      - --listen=0.0.0.0:9092
-      - --advertise=127.0.0.1:19091
+      - --listen=containers=0.0.0.0:9092,host=0.0.0.0:19092
+      - --advertise=containers=node-1:9092,host=127.0.0.1:19091
       - --http-listen=0.0.0.0:9644
       - --rpc-listen=0.0.0.0:9093
       - --rpc-advertise=node-1:9093
-    ports: ["127.0.0.1:19091:9092", "127.0.0.1:19641:9644"]
+    ports: ["127.0.0.1:19091:19092", "127.0.0.1:19641:9644"]
     volumes: [node-1:/data]
     healthcheck:
       <<: *health
@@ -103,12 +103,12 @@ services:
       - --seeds=node-1:9093,node-2:9093,node-3:9093
       - --bucket=s3://shadowlog/cluster?endpoint=http://s3:8333
       - --data-dir=/data
-      - --listen=0.0.0.0:9092
-      - --advertise=127.0.0.1:19092
+      - --listen=containers=0.0.0.0:9092,host=0.0.0.0:19092
+      - --advertise=containers=node-2:9092,host=127.0.0.1:19092
       - --http-listen=0.0.0.0:9644
       - --rpc-listen=0.0.0.0:9093
       - --rpc-advertise=node-2:9093
-    ports: ["127.0.0.1:19092:9092", "127.0.0.1:19642:9644"]
+    ports: ["127.0.0.1:19092:19092", "127.0.0.1:19642:9644"]
     volumes: [node-2:/data]
     healthcheck:
       <<: *health
@@ -123,12 +123,12 @@ services:
       - --seeds=node-1:9093,node-2:9093,node-3:9093
       - --bucket=s3://shadowlog/cluster?endpoint=http://s3:8333
       - --data-dir=/data
-      - --listen=0.0.0.0:9092
-      - --advertise=127.0.0.1:19093
+      - --listen=containers=0.0.0.0:9092,host=0.0.0.0:19092
+      - --advertise=containers=node-3:9092,host=127.0.0.1:19093
       - --http-listen=0.0.0.0:9644
       - --rpc-listen=0.0.0.0:9093
       - --rpc-advertise=node-3:9093
-    ports: ["127.0.0.1:19093:9092", "127.0.0.1:19643:9644"]
+    ports: ["127.0.0.1:19093:19092", "127.0.0.1:19643:9644"]
     volumes: [node-3:/data]
     healthcheck:
       <<: *health
@@ -140,11 +140,11 @@ services:
       - start
       - --follow=s3://shadowlog/cluster?endpoint=http://s3:8333
       - --data-dir=/data
-      - --listen=0.0.0.0:9092
-      - --advertise=127.0.0.1:9092
+      - --listen=containers=0.0.0.0:9092,host=0.0.0.0:19092
+      - --advertise=containers=replica:9092,host=127.0.0.1:9092
       - --http-listen=0.0.0.0:9644
       - --rpc-listen=127.0.0.1:9093
-    ports: ["127.0.0.1:9092:9092", "127.0.0.1:9644:9644"]
+    ports: ["127.0.0.1:9092:19092", "127.0.0.1:9644:9644"]
     volumes: [replica:/data]
     healthcheck:
       <<: *health

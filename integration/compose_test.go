@@ -96,12 +96,6 @@ func (c *composition) local(name, arg string) string {
 	switch {
 	case value == name || value == "0.0.0.0":
 		return flag + "=127.0.0.1"
-	case flag == "--advertise":
-		address := c.published(name, strings.TrimPrefix(value, "127.0.0.1:"))
-		if address == "" {
-			c.t.Fatalf("%s advertises %s, and does not publish it on the host's loopback", name, value)
-		}
-		return flag + "=" + address
 	case strings.HasPrefix(value, "/"):
 		for _, volume := range c.Services[name].Volumes {
 			if rest, inside := strings.CutPrefix(value, volume.Target); inside {
@@ -113,6 +107,13 @@ func (c *composition) local(name, arg string) string {
 	return hostAndPort.ReplaceAllStringFunc(strings.ReplaceAll(arg, "$$", "$"), func(address string) string {
 		found := hostAndPort.FindStringSubmatch(address)
 		host := found[1]
+		if flag == "--advertise" && host == "127.0.0.1" {
+			published := c.published(name, found[2])
+			if published == "" {
+				c.t.Fatalf("%s advertises %s, and does not publish it on the host's loopback", name, address)
+			}
+			return published
+		}
 		if host == "0.0.0.0" || host == "127.0.0.1" {
 			host = name
 		} else if c.Services[host] == nil {
@@ -217,6 +218,12 @@ func TestComposeFileRunsThreeRacksAndAReadReplica(t *testing.T) {
 		}
 		return len(racks) == 3 && !racks[""]
 	})
+	for address, want := range map[string]string{origin: c.published("node-2", "19092"), c.local("node-1", "node-1:9092"): c.local("node-1", "node-2:9092")} {
+		b := brokertest.Ask[*kmsg.MetadataResponse](brokertest.Dial(t, address), &kmsg.MetadataRequest{Version: 12}).Brokers[1]
+		if got := fmt.Sprint(b.Host, ":", b.Port); got != want {
+			t.Errorf("a client of %s is told that node 2 is at %s, want %s", address, got, want)
+		}
+	}
 	l := startLoad(t, eager, 4, gentle, origin)
 	l.await(250)
 	l.finish()
