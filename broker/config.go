@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -147,9 +148,12 @@ func splitAddress(address string) (host string, port int32, _ error) {
 	return host, int32(n), err
 }
 
+// hostName also takes an IP address, with or without a zone.
+var hostName = regexp.MustCompile(`^[\w.:%-]{1,255}$`)
+
 func isReachable(address string) bool {
 	host, port, err := splitAddress(address)
-	return err == nil && !isWildcard(host) && port != 0
+	return err == nil && !isWildcard(host) && port != 0 && hostName.MatchString(host)
 }
 
 // advertised is the address to give out for a listener.

@@ -32,6 +32,7 @@ func TestBadListenersAreRefusedWithTheCause(t *testing.T) {
 		{free, "a=kafka.test:1", "matches none"},
 		{"a=" + free, "a=kafka.test:1,a=kafka.test:2", `--advertise names "a" twice`},
 		{"a=" + free, "a=0.0.0.0:1", "that a client can connect to"},
+		{"a=" + free, "a=${HOST}:1", "that a client can connect to"},
 		{"a=" + free, "a=kafka.test:0", "that a client can connect to"},
 	} {
 		config := brokertest.Config()

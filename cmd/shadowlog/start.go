@@ -129,7 +129,7 @@ func welcome(out io.Writer, info broker.Info) {
 	text := fmt.Sprintf("Shadowlog is ready.\n\n  Kafka    %s\n  HTTP     http://%s (/ready, /metrics)\n  RPC      %s\n  Cluster  %s\n  Bucket   %s\n",
 		info.Kafka, info.HTTP, info.RPC, info.Cluster, info.Bucket)
 	if len(info.Listeners) > 1 {
-		text += fmt.Sprintf("  Listens  %s\n", info.Listeners)
+		text += fmt.Sprintf("  Clients  %s\n", info.Listeners)
 	}
 	if info.Origin != "" {
 		text += fmt.Sprintf("  Follows  %s\n\nTry it with any Kafka client:\n\n  kcat -b %s -L\n\n", info.Origin, info.Kafka)
