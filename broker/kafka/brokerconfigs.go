@@ -13,6 +13,7 @@ import (
 
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/coordinator"
+	"shadowlog/broker/group"
 	"shadowlog/broker/topicconfig"
 	"shadowlog/broker/txn"
 )
@@ -134,9 +135,34 @@ func (s *Server) listenerConfigs(view *cluster.View) []config {
 	}
 }
 
-func groupLimits() []config { return nil }
+func groupLimits() []config {
+	return []config{
+		fixed("group.coordinator.rebalance.protocols", "classic,consumer", kmsg.ConfigTypeList),
+		fixedMillis("group.min.session.timeout.ms", group.MinSessionTimeout),
+		fixedMillis("group.max.session.timeout.ms", group.MaxSessionTimeout),
+		fixedMillis("group.initial.rebalance.delay.ms", group.InitialRebalanceDelay),
+		fixedInt("group.max.size", group.MaxMembers),
+		fixedInt("group.consumer.max.size", group.MaxMembers),
+		fixedMillis("group.consumer.session.timeout.ms", group.ConsumerSessionTimeout),
+		fixedMillis("group.consumer.heartbeat.interval.ms", group.ConsumerHeartbeatInterval),
+		fixed("group.consumer.assignors", group.Assignors, kmsg.ConfigTypeList),
+		fixedInt("offsets.retention.minutes", int(group.OffsetsRetention.Minutes())),
+		typed(kmsg.ConfigTypeLong, fixedMillis("offsets.retention.check.interval.ms", group.RetentionCheckInterval)),
+		fixedInt("offset.metadata.max.bytes", group.MaxOffsetMetadata),
+	}
+}
 
-func groupConfigs() []config { return nil }
+// groupConfigs are the same for every group. Each takes its value from the broker setting of nearly the same name.
+func groupConfigs() []config {
+	out := []config{
+		fixedMillis("consumer.heartbeat.interval.ms", group.ConsumerHeartbeatInterval),
+		fixedMillis("consumer.session.timeout.ms", group.ConsumerSessionTimeout),
+	}
+	for i, c := range out {
+		out[i].ConfigSynonyms = []synonym{{Name: "group." + c.Name, Value: c.Value, Source: c.Source}}
+	}
+	return out
+}
 
 // loggerConfigs has the node's one logger.
 func (s *Server) loggerConfigs(ctx context.Context) []config {

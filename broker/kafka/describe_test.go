@@ -158,6 +158,12 @@ func TestBrokerConfigsHaveTheNodesOwnValues(t *testing.T) {
 		req.ValidateOnly = true
 		equal(t, config.Name+" can be set", alter(c, req) == 0, !config.ReadOnly)
 	}
+	hasCode(t, "a group with no name", describeConfigs(c, configsRequest(kmsg.ConfigResourceTypeGroupConfig, ""))[0].ErrorCode, kerr.InvalidRequest)
+	for op, want := range map[kmsg.IncrementalAlterConfigOp]*kerr.Error{kmsg.IncrementalAlterConfigOpSet: kerr.InvalidConfig, kmsg.IncrementalAlterConfigOpDelete: nil} {
+		req := editRequest("g", with(op, set("consumer.session.timeout.ms", "50000")))
+		req.Resources[0].ResourceType = kmsg.ConfigResourceTypeGroupConfig
+		hasCode(t, "a group's setting", alter(c, req), want)
+	}
 	equal(t, "log level", *describeConfigs(c, configsRequest(kmsg.ConfigResourceTypeBrokerLogger, "7"))[0].Configs[0].Value, "INFO")
 }
 

@@ -211,7 +211,10 @@ var versionChecks = map[kmsg.Key]func(*testing.T, versioned, int16){
 	},
 }
 
-func init() { maps.Copy(versionChecks, transactionChecks) }
+func init() {
+	maps.Copy(versionChecks, transactionChecks)
+	maps.Copy(versionChecks, groupChecks)
+}
 
 func TestEveryAPIWorksAtEveryAdvertisedVersion(t *testing.T) {
 	t.Parallel()
