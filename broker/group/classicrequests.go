@@ -101,12 +101,9 @@ func (c *Coordinator) Join(ctx context.Context, client Client, req *kmsg.JoinGro
 
 func (c *Coordinator) join(id string, r *joinRequest, w waiter[Joined]) error {
 	old := c.groups[id]
-	if g, ok := old.(*classicGroup); ok {
-		return g.join(r, w)
-	}
-	switch {
-	case old != nil && !old.isEmpty():
-		return errProtocol
+	switch _, isClassic := old.(*classicGroup); {
+	case isClassic || old != nil && !old.isEmpty():
+		return old.join(r, w)
 	case !r.isNew:
 		return errNoMember
 	case r.protocolType == "" || len(r.offer) == 0:
@@ -216,18 +213,12 @@ func (g *classicGroup) joined(m *classicMember) Joined {
 	return j
 }
 
-// classicHost is a group that members of the classic protocol can be in.
-type classicHost interface {
-	sync(req *kmsg.SyncGroupRequest, w waiter[Synced]) error
-	heartbeat(who Member) error
-	leave(who Member) error
-}
-
-func (c *Coordinator) host(id string) (classicHost, error) {
+// host returns the group that a classic member says it is in.
+func (c *Coordinator) host(id string) (group, error) {
 	if id == "" {
 		return nil, errNoGroupID
 	}
-	if g, ok := c.groups[id].(classicHost); ok {
+	if g := c.groups[id]; g != nil {
 		return g, nil
 	}
 	return nil, errNoMember

@@ -88,7 +88,7 @@ func (c *Coordinator) consumerFor(id string, joins bool) (*consumerGroup, error)
 	case old == nil && !c.hasRoomForGroup():
 		return nil, errNoRoom
 	case old != nil && !old.isEmpty():
-		return nil, err
+		return c.upgrade(old.(*classicGroup))
 	}
 	g = c.newConsumer(id)
 	c.install(g)

@@ -10,7 +10,6 @@ package group
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 
@@ -172,4 +171,13 @@ func await[R any](ctx context.Context, c *Coordinator, begin func(waiter[R]) err
 	return none, coordinator.ErrMoved
 }
 
-func refuse(code *kerr.Error, cause string) error { return fmt.Errorf("%w: %s", code, cause) }
+// refusal is Kafka's code, and a message that clients show beside their own words for it.
+type refusal struct {
+	code  *kerr.Error
+	cause string
+}
+
+func (r refusal) Error() string { return r.cause }
+func (r refusal) Unwrap() error { return r.code }
+
+func refuse(code *kerr.Error, cause string) error { return refusal{code, cause} }

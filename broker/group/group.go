@@ -27,6 +27,12 @@ type group interface {
 	interest() (topics map[string]bool, known bool)
 	// retainsFrom returns the earliest time from which offsets age, or false if none does at present.
 	retainsFrom() (millis int64, aging bool)
+
+	// Both kinds take the classic protocol's requests.
+	join(r *joinRequest, w waiter[Joined]) error
+	sync(req *kmsg.SyncGroupRequest, w waiter[Synced]) error
+	heartbeat(who Member) error
+	leave(who Member) error
 }
 
 // base is what both kinds of group have.
