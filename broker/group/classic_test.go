@@ -156,6 +156,8 @@ func TestJoinAndLeaveRebalanceAndARepeatedJoinDoesNot(t *testing.T) {
 		w.shows("[0 1 2 3] 3", c.isIn().assigned(), c.Generation)
 		w.is(c.leave(), nil)
 		w.failOver()
+		w.shows("classic Empty", w.listed())
+		pass(RetentionCheckInterval)
 		w.shows("gone 0", w.listed(), w.Table().Size())
 	})
 }

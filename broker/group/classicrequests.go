@@ -246,6 +246,8 @@ func (g *classicGroup) sync(req *kmsg.SyncGroupRequest, w waiter[Synced]) error 
 		return errProtocol
 	case g.state == preparing:
 		return errRebalancing
+	case g.state == completing && m.id == g.leader && !g.hasRoomFor(req.GroupAssignment):
+		return errNoRoom
 	}
 	m.syncing.fail(errRebalancing)
 	m.owesSync, m.syncing = false, w
@@ -264,6 +266,15 @@ func (g *classicGroup) sync(req *kmsg.SyncGroupRequest, w waiter[Synced]) error 
 		}
 	}
 	return nil
+}
+
+// hasRoomFor lets a group in a full table rebalance, as long as its assignment is no larger than its whole record was.
+func (g *classicGroup) hasRoomFor(assignment []kmsg.SyncGroupRequestGroupAssignment) bool {
+	size := 0
+	for _, a := range assignment {
+		size += len(a.MemberAssignment)
+	}
+	return !g.c.isTableFull() || size <= len(g.c.journal.Table().Get(groupKey(classicRecord, g.id)))
 }
 
 func (g *classicGroup) answerSync(m *classicMember) {
@@ -317,7 +328,7 @@ func (g *classicGroup) leave(who Member) error {
 		g.endRoundIfAllJoined()
 		return nil
 	}
-	if m := g.static[text(who.Instance)]; m != nil && who.ID == "" {
+	if m := g.static[text(who.Instance)]; m != nil && who.ID == "" && who.Instance != nil {
 		who.ID = m.id
 	}
 	m, err := g.member(who.ID, who.Instance)

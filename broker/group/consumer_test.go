@@ -246,6 +246,32 @@ func TestConsumersChangeProtocolOneByOneAndBack(t *testing.T) {
 	})
 }
 
+func TestAGroupWhoseAssignorSendsItsOwnDataIsNotUpgraded(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		m := w.classic("").join()
+		pass(InitialRebalanceDelay)
+		_, err := w.Sync(t.Context(), &kmsg.SyncGroupRequest{Group: groupID, MemberID: m.isIn().ID, Generation: 1, GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{
+			{MemberID: m.ID, MemberAssignment: (&kmsg.ConsumerMemberAssignment{UserData: []byte("tasks")}).AppendTo(nil)},
+		}})
+		w.is(err, nil)
+		w.is(w.consumer("c").try(), kerr.GroupIDNotFound)
+		w.is(m.heartbeat(), nil)
+	})
+}
+
+func TestAnUpgradeWaitsForWhatACooperativeMemberHasYetToGiveUp(t *testing.T) {
+	simulate(t, func(_ *testing.T, w *world) {
+		a := w.classic("")
+		form(a)
+		a.req.Protocols[0].Metadata = subscription(0, 1, 2, 3)
+		a.join().isIn()
+		c := w.consumer("c")
+		w.shows("3:", c.beat())
+		a.req.Protocols[0].Metadata = subscription()
+		w.shows("2 1", len(a.join().isIn().assigned()), len(c.beat().told))
+	})
+}
+
 func TestAClassicMemberThatIgnoresItsSummonsIsRemoved(t *testing.T) {
 	simulate(t, func(_ *testing.T, w *world) {
 		a := w.classic("")

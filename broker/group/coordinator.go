@@ -70,11 +70,13 @@ func Load(j coordinator.Journal, catalog Catalog, logger *slog.Logger) (*Coordin
 
 // Run implements coordinator.Machine.
 func (c *Coordinator) Run(tenure context.Context) {
-	for tenure.Err() == nil {
-		c.sweep(tenure)
+	for periodic := false; tenure.Err() == nil; {
+		c.sweep(tenure, periodic)
 		select {
 		case <-c.topicGone:
+			periodic = false
 		case <-wake.Tick(RetentionCheckInterval):
+			periodic = true
 		case <-tenure.Done():
 		}
 	}

@@ -344,3 +344,48 @@ func TestTheInternalTopicShowsCommitsAndTheirRemovalWithTheTopic(t *testing.T) {
 	c.Create(topic, 1)
 	on(t, c)(isAt(t, -1))
 }
+
+func TestAnOffsetInATransactionStaysPendingThroughAPowerCut(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.StartCluster(t, 1, nil)
+	c := cluster.Any().Dial()
+	c.Create(topic, 1)
+	awaitCoordinator(t, c)
+	var producer *kmsg.InitProducerIDResponse
+	on(t, c)(func(c *brokertest.Client) error {
+		brokertest.Ask[*kmsg.FindCoordinatorResponse](c, &kmsg.FindCoordinatorRequest{Version: 1, CoordinatorType: 1, CoordinatorKey: "job"})
+		producer = brokertest.Ask[*kmsg.InitProducerIDResponse](c, &kmsg.InitProducerIDRequest{TransactionalID: new("job"), TransactionTimeoutMillis: 600_000})
+		return kerr.ErrorForCode(producer.ErrorCode)
+	})
+	send := func(version int16) func(*brokertest.Client) error {
+		return func(c *brokertest.Client) error {
+			return kerr.ErrorForCode(brokertest.Ask[*kmsg.TxnOffsetCommitResponse](c, &kmsg.TxnOffsetCommitRequest{
+				Version: version, TransactionalID: "job", Group: groupID, ProducerID: producer.ProducerID, Generation: -1,
+				Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: topic, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: 9, LeaderEpoch: 7, Metadata: new("note")}}}},
+			}).Topics[0].Partitions[0].ErrorCode)
+		}
+	}
+	isRefused := func(try func(*brokertest.Client) error, want error) {
+		t.Helper()
+		on(t, c)(func(c *brokertest.Client) error {
+			if err := try(c); !errors.Is(err, want) {
+				return cmp.Or(err, fmt.Errorf("no error, want %s", want.Error()))
+			}
+			return nil
+		})
+	}
+	// Older versions must add the partition first.
+	isRefused(send(3), kerr.InvalidTxnState)
+	isRefused(send(4), kerr.TransactionAbortable)
+	on(t, c)(send(5))
+	cluster.Crash(0)
+	cluster.Start(0)
+	c = cluster.Any().Dial()
+	isRefused(isAt(t, 9), kerr.UnstableOffsetCommit)
+	on(t, c)(func(c *brokertest.Client) error {
+		req := &kmsg.EndTxnRequest{Version: 5, TransactionalID: "job", ProducerID: producer.ProducerID, Commit: true}
+		return kerr.ErrorForCode(brokertest.Ask[*kmsg.EndTxnResponse](c, req).ErrorCode)
+	})
+	on(t, c)(isAt(t, 9))
+	isRefused(send(5), kerr.InvalidProducerEpoch)
+}

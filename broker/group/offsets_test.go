@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"shadowlog/broker/coordinator"
 	"shadowlog/shadowindex"
@@ -234,13 +235,31 @@ func TestCommitsAndRepliesAreBounded(t *testing.T) {
 	})
 }
 
+func (w *world) fillTable() {
+	w.set(func() {
+		w.table = w.table.With(shadowindex.CommittedKey([]byte("filler")), shadowindex.Row{Value: make([]byte, coordinator.MaxTableSize)})
+	})
+}
+
+func TestAClassicGroupInAFullTableRebalancesButCannotSwell(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		m := w.classic("")
+		form(m)
+		w.fillTable()
+		m.join().isIn()
+		_, err := w.Sync(t.Context(), &kmsg.SyncGroupRequest{Group: groupID, MemberID: m.ID, Generation: m.Generation, GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{
+			{MemberID: m.ID, MemberAssignment: make([]byte, 1000)},
+		}})
+		w.is(err, kerr.GroupMaxSizeReached)
+		w.shows("[0 1 2 3]", m.assigned())
+	})
+}
+
 func TestAFullTableTakesNoNewKey(t *testing.T) {
 	simulate(t, func(_ *testing.T, w *world) {
 		m := w.consumer("m").beat()
 		w.is(w.commit(m.member(), "a", 1), nil)
-		w.set(func() {
-			w.table = w.table.With(shadowindex.CommittedKey([]byte("filler")), shadowindex.Row{Value: make([]byte, coordinator.MaxTableSize)})
-		})
+		w.fillTable()
 		w.is(w.commit(m.member(), "a", 2), nil)
 		w.is(w.commitAs(plain(m.member()), w.at("a", 1, 1)), kerr.InvalidCommitOffsetSize)
 		w.is(w.consumer("second").try(), kerr.GroupMaxSizeReached)

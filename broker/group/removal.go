@@ -93,9 +93,9 @@ func (c *Coordinator) DeleteOffsets(ctx context.Context, id string, offsets []Of
 	})
 }
 
-// sweep removes offsets that have expired or whose topics are deleted, and empty groups that have none left.
-// What fails is tried again by the next.
-func (c *Coordinator) sweep(ctx context.Context) {
+// sweep removes offsets that have expired or whose topics are deleted. A periodic one also removes empty groups that
+// have none left. What fails is tried again by the next.
+func (c *Coordinator) sweep(ctx context.Context, periodic bool) {
 	deleted := c.deletedTopics(ctx)
 	c.mu.Lock()
 	ids := slices.Collect(maps.Keys(c.groups))
@@ -106,7 +106,7 @@ func (c *Coordinator) sweep(ctx context.Context) {
 			if g == nil {
 				return nil
 			}
-			if keys, unused := garbage(c.journal.Table(), g, deleted); len(keys) == 0 && !unused {
+			if keys, unused := garbage(c.journal.Table(), g, deleted); len(keys) == 0 && (!unused || !periodic) {
 				return nil
 			}
 			table, err := c.drained(ctx)
@@ -114,7 +114,7 @@ func (c *Coordinator) sweep(ctx context.Context) {
 				return err
 			}
 			keys, unused := garbage(table, g, deleted)
-			if c.bury(keys); unused {
+			if c.bury(keys); unused && periodic {
 				c.remove(g)
 			}
 			return nil
