@@ -267,3 +267,28 @@ func DecodeShard(checkpoint []byte) (*Shard, error) {
 	}
 	return s, nil
 }
+
+// Locate returns a partition of a catalog, and the shard that has published it, which in a hand-over may be the old one.
+// In whatever order the chains arrive, it never gives less than it has before, but it may give nil. For a partition with
+// no manifest yet it gives an empty one, and sets assumed.
+func (c Contents) Locate(shards map[ChainID]*Shard, id PartitionID) (_ *Partition, in ChainID, assumed bool) {
+	place, _ := c.Placement(id)
+	find := func(chain ChainID, generation uint32) *Partition {
+		if s := shards[chain]; s != nil && s.Partitions[id] != nil && s.Partitions[id].Generation == generation {
+			return s.Partitions[id]
+		}
+		return nil
+	}
+	switch p, owner := find(place.Shard, place.Generation), shards[place.Shard]; {
+	case p != nil:
+		return p, place.Shard, false
+	case owner != nil && owner.CatalogVersion > c.Version:
+		return nil, place.Shard, false // it may have had the partition, and handed it on
+	case owner != nil && place.Generation == 0:
+		return &Partition{}, place.Shard, true
+	}
+	if p := find(place.From, place.Generation-1); p != nil {
+		return p, place.From, false
+	}
+	return nil, place.Shard, false
+}

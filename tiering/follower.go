@@ -259,7 +259,7 @@ func (f *Follower) Partition(id shadowindex.PartitionID) (Partition, bool) {
 	if f.mirror == nil {
 		return Partition{}, false
 	}
-	p := f.mirror.find(id)
+	p, _, _ := f.mirror.catalog.Locate(f.mirror.shards, id)
 	if p == nil {
 		return Partition{}, false
 	}
@@ -278,25 +278,4 @@ func (f *Follower) again(ctx context.Context, id shadowindex.PartitionID) (Parti
 		return Partition{}, false
 	}
 	return f.Partition(id)
-}
-
-// find never returns less than it has before, in whatever order the chains of a hand-over arrive.
-func (m *mirror) find(id shadowindex.PartitionID) *shadowindex.Partition {
-	place, _ := m.catalog.Placement(id)
-	in := func(chain shadowindex.ChainID, generation uint32) *shadowindex.Partition {
-		if shard := m.shards[chain]; shard != nil && shard.Partitions[id] != nil && shard.Partitions[id].Generation == generation {
-			return shard.Partitions[id]
-		}
-		return nil
-	}
-	p := in(place.Shard, place.Generation)
-	switch shard := m.shards[place.Shard]; {
-	case p != nil:
-		return p
-	case shard != nil && shard.CatalogVersion > m.catalog.Version:
-		return nil // it may have had the partition, and handed it on
-	case shard != nil && place.Generation == 0:
-		return &shadowindex.Partition{} // it has no records yet
-	}
-	return in(place.From, place.Generation-1)
 }

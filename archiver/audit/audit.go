@@ -105,29 +105,13 @@ func (x *index) placesAll() bool {
 	return true
 }
 
-// find returns a partition and the shard that has published it, which in a hand-over may be the old one.
-// It returns nil if the chains that were read do not have it.
+// find returns a partition and the shard that has published it, or nil if the chains that were read do not have it.
 func (x *index) find(id shadowindex.PartitionID) (*shadowindex.Partition, shadowindex.ChainID) {
-	place, _ := x.catalog.Placement(id)
-	in := func(chain shadowindex.ChainID, generation uint32) *shadowindex.Partition {
-		if s := x.shards[chain]; s != nil && s.Partitions[id] != nil && s.Partitions[id].Generation == generation {
-			return s.Partitions[id]
-		}
-		return nil
+	p, shard, assumed := x.catalog.Locate(x.shards, id)
+	if assumed && x.broken[shard] != nil {
+		return nil, shard
 	}
-	owner := x.shards[place.Shard]
-	switch p := in(place.Shard, place.Generation); {
-	case p != nil:
-		return p, place.Shard
-	case owner != nil && owner.CatalogVersion > x.catalog.Version:
-		return nil, place.Shard // it may have had the partition, and handed it on
-	case owner != nil && place.Generation == 0 && x.broken[place.Shard] == nil:
-		return &shadowindex.Partition{}, place.Shard // it has no records yet
-	}
-	if p := in(place.From, place.Generation-1); p != nil {
-		return p, place.From
-	}
-	return nil, place.Shard
+	return p, shard
 }
 
 // whyNot says why find returned nil.

@@ -85,7 +85,7 @@ func Run(t testing.TB, opts Options) Result {
 	r.load = load.Start(r.history, clients)
 	t.Cleanup(r.load.Close)
 	if opts.Ledger {
-		r.ledger = ledger.Start(&r.history.Ledger, clients, r.load.Incident)
+		r.ledger = ledger.Start(&r.history.Ledger, clients, r.load)
 		t.Cleanup(r.ledger.Close)
 	}
 	r.watch = startWatch(r.cluster, r.load)
@@ -172,10 +172,11 @@ func (r *run) calm() {
 		clients.Go(r.ledger.AwaitProgress)
 	}
 	err := r.cluster.AwaitHealed()
+	healed := time.Since(began)
 	clients.Wait()
 	r.note(err)
 	if !r.troubled() {
-		r.say(fmt.Sprintf("  healed, and every client got on, in %s", time.Since(began).Round(time.Millisecond)))
+		r.say(fmt.Sprintf("  healed in %s, and every client got on in %s", healed.Round(time.Millisecond), time.Since(began).Round(time.Millisecond)))
 	}
 }
 

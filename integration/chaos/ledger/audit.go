@@ -128,7 +128,7 @@ func (l *Ledger) probeOffset(node load.Node) {
 			continue
 		}
 		if got := resp.Topics[0].Partitions[0]; got.ErrorCode == 0 && got.Offset < promised {
-			l.incident(history.LostCommit, fmt.Sprintf("node %d gave offset %d after %d was committed", node.ID, got.Offset, promised))
+			l.load.Incident(history.LostCommit, fmt.Sprintf("node %d gave offset %d after %d was committed", node.ID, got.Offset, promised))
 		}
 	}
 }

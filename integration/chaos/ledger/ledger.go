@@ -16,7 +16,6 @@ import (
 	"shadowlog/broker/coordinator"
 	"shadowlog/integration/chaos/history"
 	"shadowlog/integration/chaos/load"
-	"shadowlog/internal/wake"
 )
 
 const (
@@ -55,8 +54,9 @@ func AnyPartition(random *rand.Rand) (topic string, partition int32) {
 
 // Ledger is running clients.
 type Ledger struct {
-	opts     load.Options
-	incident func(history.Kind, string)
+	opts load.Options
+	// load takes the incidents.
+	load *load.Load
 	// Writing ends first, and copying once it has caught up.
 	ctx, writing, copying            context.Context
 	cancel, stopWriting, stopCopying context.CancelFunc
@@ -70,8 +70,8 @@ type Ledger struct {
 }
 
 // Start runs the clients, which own h until Close.
-func Start(h *history.Ledger, opts load.Options, incident func(history.Kind, string)) *Ledger {
-	l := &Ledger{opts: opts, incident: incident, history: h}
+func Start(h *history.Ledger, opts load.Options, beside *load.Load) *Ledger {
+	l := &Ledger{opts: opts, load: beside, history: h}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.writing, l.stopWriting = context.WithCancel(l.ctx)
 	l.copying, l.stopCopying = context.WithCancel(l.ctx)
@@ -100,23 +100,6 @@ func (l *Ledger) Close() {
 	l.running.Wait()
 }
 
-// await calls lacking, with the lock held, until it names nothing.
-func (l *Ledger) await(patience time.Duration, lacking func() (history.Kind, string)) bool {
-	for deadline := time.Now().Add(patience); wake.Sleep(l.ctx, pollEvery); {
-		l.mu.Lock()
-		kind, what := lacking()
-		l.mu.Unlock()
-		if kind == "" {
-			return true
-		}
-		if time.Now().After(deadline) {
-			l.incident(kind, fmt.Sprintf("%s after %s with no fault", what, patience))
-			break
-		}
-	}
-	return false
-}
-
 // newestCommit is -1 if there is none.
 func (l *Ledger) newestCommit(writer int) (number int) {
 	all := l.history.Transactions[writer]
@@ -136,7 +119,7 @@ func (l *Ledger) AwaitProgress() {
 		newest[writer] = len(l.history.Transactions[writer])
 	}
 	l.mu.Unlock()
-	if l.await(l.opts.Patience, func() (history.Kind, string) {
+	if l.load.Await(&l.mu, l.opts.Patience, func() (history.Kind, string) {
 		for writer, begun := range newest {
 			if l.newestCommit(writer) < begun {
 				return history.StuckProducer, writerID(writer) + " has committed nothing"
@@ -150,7 +133,7 @@ func (l *Ledger) AwaitProgress() {
 		}
 		return "", ""
 	}) {
-		l.await(l.opts.Patience+sessionTimeout, func() (history.Kind, string) { return l.lacking(l.tails, newest) })
+		l.load.Await(&l.mu, l.opts.Patience+sessionTimeout, func() (history.Kind, string) { return l.lacking(l.tails, newest) })
 	}
 }
 
@@ -186,7 +169,7 @@ func (l *Ledger) Finish() {
 	for writer := range last {
 		last[writer] = len(l.history.Transactions[writer]) - 1
 	}
-	l.await(l.opts.Patience+sessionTimeout, func() (history.Kind, string) { return l.lacking(l.tails, last) })
+	l.load.Await(&l.mu, l.opts.Patience+sessionTimeout, func() (history.Kind, string) { return l.lacking(l.tails, last) })
 	l.stopCopying()
 	l.copiers.Wait()
 }

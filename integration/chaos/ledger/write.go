@@ -37,7 +37,7 @@ func transactional(id string, old bool) []kgo.Opt {
 func (l *Ledger) unexpected(who string, err error) {
 	for _, wrong := range []error{kerr.OutOfOrderSequenceNumber, kerr.InvalidProducerIDMapping, kerr.UnknownServerError, kerr.CorruptMessage, kerr.OffsetOutOfRange} {
 		if errors.Is(err, wrong) {
-			l.incident(history.ClientError, fmt.Sprintf("%s: %v", who, err))
+			l.load.Incident(history.ClientError, fmt.Sprintf("%s: %v", who, err))
 		}
 	}
 }

@@ -160,17 +160,21 @@ func (l *Load) AwaitProgress() {
 	})
 }
 
-// await calls lacking, with the lock held, until it names nothing.
 func (l *Load) await(lacking func() (history.Kind, string)) bool {
-	for deadline := time.Now().Add(l.opts.Patience); ; time.Sleep(50 * time.Millisecond) {
-		l.mu.Lock()
+	return l.Await(&l.mu, l.opts.Patience, lacking)
+}
+
+// Await calls lacking, with a lock held, until it names nothing. If that outlasts the patience, it is an incident.
+func (l *Load) Await(lock sync.Locker, patience time.Duration, lacking func() (history.Kind, string)) bool {
+	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
+		lock.Lock()
 		kind, what := lacking()
-		l.mu.Unlock()
+		lock.Unlock()
 		if kind == "" {
 			return true
 		}
 		if time.Now().After(deadline) {
-			l.Incident(kind, fmt.Sprintf("%s after %s with no fault", what, l.opts.Patience))
+			l.Incident(kind, fmt.Sprintf("%s after %s with no fault", what, patience))
 			return false
 		}
 	}
