@@ -9,6 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"shadowlog/broker"
 	"shadowlog/broker/brokertest"
 	"shadowlog/internal/batch/batchtest"
@@ -226,4 +228,21 @@ func TestFollowerWhoseLogFilledItsDiskRecoversByItself(t *testing.T) {
 	c.Bucket.Intercept(nil)
 	c.AwaitHealthy(3)
 	w.Check()
+}
+
+func TestShardThatLosesAVoterWhileItIsFoundedIsFoundedAgain(t *testing.T) {
+	t.Parallel()
+	c := brokertest.StartCluster(t, 5, nil)
+	c.AwaitHealthy(5)
+	// Two of four replicas come to vote, which is too few to serve, and both are needed to go on.
+	c.Crash(3, 4)
+	spec := kmsg.CreateTopicsRequestTopic{Topic: topic, NumPartitions: -1, ReplicationFactor: -1}
+	spec.ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{0, 1, 3, 4}}}
+	brokertest.Ask[*kmsg.CreateTopicsResponse](c.Any().Dial(), &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 3000, Topics: []kmsg.CreateTopicsRequestTopic{spec}})
+	c.Crash(1)
+	c.Configs[1].FS = memfs.New()
+	c.Start(1, 3, 4)
+	w := c.Writer(topic, 0)
+	w.Write(1, 10)
+	c.AwaitHealthy(5)
 }

@@ -20,8 +20,9 @@ func (h *Host) Peers() []int32 { return h.opts.Peers() }
 
 // Status implements gossip.Source.
 func (h *Host) Status() cluster.Status {
+	view := h.View()
 	status := cluster.Status{
-		Version: h.View().Version, Ready: h.ready.Load(), Stopping: h.stopping.Load(), Full: h.cramped.Load(),
+		Version: view.Version, Ready: h.ready.Load(), Stopping: h.stopping.Load(), Full: h.cramped.Load(),
 		Replicas: map[shadowindex.ChainID]cluster.Replica{},
 	}
 	for id, r := range h.all() {
@@ -31,13 +32,13 @@ func (h *Host) Status() cluster.Status {
 		}
 		if lead != nil {
 			for _, m := range r.group.Members() {
-				if m.InSync && (m.Voter || r.shard == nil && !slices.Contains(h.View().Groups[id].Replicas, m.Node)) {
+				if m.InSync && (m.Voter || r.shard == nil && !slices.Contains(view.Groups[id].Replicas, m.Node)) {
 					lead.InSync = append(lead.InSync, m.Node)
 				}
 			}
 		}
 		status.Full = status.Full || r.log.Full()
-		status.Replicas[id] = cluster.Replica{Life: r.group.Life(), ID: r.group.Self().Replica, Blank: r.group.Blank(), Lead: lead}
+		status.Replicas[id] = cluster.Replica{Life: r.group.Life(), ID: r.group.Self().Replica, Blank: r.group.Blank() || r.isStranded(view), Lead: lead}
 	}
 	return status
 }

@@ -40,6 +40,7 @@ type group interface {
 	Blank() bool
 	Term() uint64
 	IsLeader() bool
+	Leader() (node int32, ok bool)
 	Following() bool
 	Members() []raftgroup.MemberStatus
 	Transfer(ctx context.Context, node int32) error
@@ -66,6 +67,16 @@ func (r *replica) close() error {
 	err := r.Close()
 	r.tending.Wait()
 	return err
+}
+
+// isStranded reports whether a shard has lost its leader while it is being founded. Its few voters may never elect
+// another, and since it has served nothing, it can count as blank and start another life.
+func (r *replica) isStranded(view *cluster.View) bool {
+	if g, known := view.Groups[r.id]; !known || g.Founded {
+		return false
+	}
+	_, led := r.group.Leader()
+	return !led && len(r.group.Members()) > 1
 }
 
 // findFolders lists the replicas on disk, and finishes removals that a crash cut short.
