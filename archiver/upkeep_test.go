@@ -96,7 +96,7 @@ func TestTombstoneWithAProducersHorizonOutlivesTheValuesItDeletes(t *testing.T) 
 	}
 	for limit, want := range []int{1, 0} {
 		c := &cleaning{keys: newKeyMap(8), now: 10, limit: int64(limit)}
-		if _, kept, err := c.filter(nil, marked, 0); kept != want || err != nil || c.tombstonesDue != 0 {
+		if _, kept, err := c.filter(nil, marked, &rework{}); kept != want || err != nil || c.tombstonesDue != 0 {
 			t.Errorf("with keys noted below %d, %d records stay and are due at %d: %v", limit, kept, c.tombstonesDue, err)
 		}
 	}

@@ -99,7 +99,7 @@ func listNodes(d *directory.Directory) Nodes {
 	list := Nodes{Self: d.NodeID, Controller: m.Health.Shard(shadowindex.CatalogChain).Leader, Level: m.Level}
 	for _, id := range m.NodeIDs() {
 		n := m.Nodes[id]
-		out := Node{ID: id, State: n.State.String(), Up: slices.Contains(m.Up, id), Rack: n.Rack, Kafka: n.Kafka, RPC: n.RPC, NewestLevel: n.NewestLevel}
+		out := Node{ID: id, State: n.State.String(), Up: slices.Contains(m.Up, id), Rack: n.Rack, Kafka: n.Listeners.String(), RPC: n.RPC, NewestLevel: n.NewestLevel}
 		for group, g := range m.Groups {
 			heard, isShard := m.Health.Shard(group), group != shadowindex.CatalogChain
 			if isShard && !g.Holds(id) {

@@ -41,7 +41,6 @@ func (n Node) encode(w *codec.Writer) {
 func decodeNode(r *codec.Reader) Node {
 	n := Node{ID: r.Int32(), Disk: shadowindex.DecodeID(r), Rack: r.Text(), RPC: r.Text()}
 	n.Listeners = codec.ReadList(r, func(r *codec.Reader) Listener { return Listener{r.Text(), r.Text()} })
-	n.Kafka = n.Listeners.String()
 	n.Shards, n.NewestLevel = r.Int32(), r.Uint32()
 	state := r.Uint()
 	r.Require(state <= uint64(Leaving))

@@ -43,8 +43,6 @@ type Node struct {
 	// The addresses that other nodes and clients are to use.
 	RPC       string
 	Listeners Listeners
-	// Kafka is Listeners as text, in a node that has been decoded.
-	Kafka string `json:"-"`
 	// Shards is how many shards of the default pool it should lead, and so its share of the load.
 	Shards int32
 	// NewestLevel is the highest level that its release can work at.
