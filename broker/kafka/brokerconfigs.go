@@ -57,6 +57,7 @@ func (s *Server) brokerConfigs() []config {
 		fixedInt("default.replication.factor", view.DefaultFactor()),
 		fixedBool("delete.topic.enable", true),
 		fixedBool("log.cleaner.enable", true),
+		fixedInt("log.retention.hours", -1), // for tools that do not look at log.retention.ms
 		fixedBool("remote.log.storage.system.enable", true),
 
 		typed(kmsg.ConfigTypeLong, fixedMillis("connections.max.idle.ms", idleTimeout)),
@@ -83,22 +84,12 @@ func (s *Server) brokerConfigs() []config {
 	}
 	for i, c := range out {
 		if c.Value != nil {
-			out[i] = itsOwnSynonym(c)
+			out[i].ConfigSynonyms = []synonym{{Name: c.Name, Value: c.Value, Source: c.Source}}
 		}
 	}
-	for _, setting := range topicconfig.Throttles {
-		c := itsOwnSynonym(fixed(setting.Name, setting.Default, setting.Type))
-		c.ReadOnly = false
-		c = overridden(c, view.Throttles, kmsg.ConfigSourceDynamicDefaultBrokerConfig)
-		out = append(out, overridden(c, view.Nodes[s.NodeID].Throttles, kmsg.ConfigSourceDynamicBrokerConfig))
-	}
+	out = append(out, throttleConfigs(view, s.NodeID)...)
 	slices.SortFunc(out, func(a, b config) int { return strings.Compare(a.Name, b.Name) })
 	return out
-}
-
-func itsOwnSynonym(c config) config {
-	c.ConfigSynonyms = []synonym{{Name: c.Name, Value: c.Value, Source: c.Source}}
-	return c
 }
 
 // overridden gives a setting the value that a source has for it, if any.
@@ -110,11 +101,11 @@ func overridden(c config, values map[string]string, source kmsg.ConfigSource) co
 	return c
 }
 
-// clusterConfigs is the broker with no name, which has only what has been set for all brokers.
-func clusterConfigs(view *cluster.View) (out []config) {
+// throttleConfigs lists, as Kafka does, only the throttles that are set: for a node or controller.AllNodes.
+func throttleConfigs(view *cluster.View, node int32) (out []config) {
 	for _, setting := range topicconfig.Throttles {
 		c := overridden(config{Name: setting.Name, ConfigType: setting.Type}, view.Throttles, kmsg.ConfigSourceDynamicDefaultBrokerConfig)
-		if c.Value != nil {
+		if c = overridden(c, view.Nodes[node].Throttles, kmsg.ConfigSourceDynamicBrokerConfig); c.Value != nil {
 			out = append(out, c)
 		}
 	}

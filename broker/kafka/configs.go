@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/controller"
 	"shadowlog/broker/topicconfig"
 )
 
@@ -28,12 +29,13 @@ var errTooManyDescribed = refuse(kerr.InvalidRequest,
 	fmt.Sprintf("a request describes at most %d resources and %d bytes of values", maxDescribed, maxDescribedBytes))
 
 func (s *Server) describeConfigs(ctx context.Context, req *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
-	resp, bytes := kmsg.NewPtrDescribeConfigsResponse(), 0
-	for i, r := range req.Resources {
+	resp, described, bytes := kmsg.NewPtrDescribeConfigsResponse(), 0, 0
+	for _, r := range req.Resources {
 		out := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
 		err := errTooManyDescribed
-		if i < maxDescribed && bytes < maxDescribedBytes {
+		if described < maxDescribed && bytes < maxDescribedBytes {
 			out.Configs, err = s.configsOf(ctx, resource{r.ResourceType, r.ResourceName})
+			described += max(1, len(out.Configs)/len(topicconfig.All)) // a broker has several topics' worth
 		}
 		if out.ErrorCode, out.ErrorMessage = describe(err); len(r.ConfigNames) > 0 {
 			out.Configs = slices.DeleteFunc(out.Configs, func(c config) bool { return !slices.Contains(r.ConfigNames, c.Name) })
@@ -59,7 +61,7 @@ func (s *Server) configsOf(ctx context.Context, r resource) ([]config, error) {
 	switch r.kind {
 	case kmsg.ConfigResourceTypeBroker:
 		if r.name == "" {
-			return clusterConfigs(s.Directory.Controller.View()), nil
+			return throttleConfigs(s.Directory.Controller.View(), controller.AllNodes), nil
 		}
 		return s.brokerConfigs(), nil
 	case kmsg.ConfigResourceTypeBrokerLogger:

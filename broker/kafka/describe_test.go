@@ -146,6 +146,7 @@ func TestBrokerConfigsHaveTheNodesOwnValues(t *testing.T) {
 	config := brokertest.Config()
 	config.NodeID, config.Rack, config.DefaultPartitions, config.AutoCreateTopics = 7, "r", 4, false
 	c := brokertest.Start(t, config).Dial()
+	hasCode(t, "a throttle", alter(c, brokerEdit("7", set("follower.replication.throttled.rate", "1"))), nil)
 	got := brokerSettings(c, "7")
 	for name, want := range map[string]string{
 		"broker.id": "7", "broker.rack": "r", "num.partitions": "4", "auto.create.topics.enable": "false", "log.dirs": "/data",
@@ -194,7 +195,7 @@ func TestThrottlesAreStoredShownAndCleared(t *testing.T) {
 	for _, s := range describeConfigs(c, configsRequest(kmsg.ConfigResourceTypeBroker, "0", rate))[0].Configs[0].ConfigSynonyms {
 		sources = append(sources, fmt.Sprint(s.Source, " ", *s.Value))
 	}
-	equal(t, "sources", sources, []string{"DYNAMIC_BROKER_CONFIG 100", "DYNAMIC_DEFAULT_BROKER_CONFIG 200", "DEFAULT_CONFIG 9223372036854775807"})
+	equal(t, "sources", sources, []string{"DYNAMIC_BROKER_CONFIG 100", "DYNAMIC_DEFAULT_BROKER_CONFIG 200"})
 	equal(t, "the default broker", brokerSettings(c, ""), map[string]string{rate: "200"})
 	hasCode(t, "clearing", alter(c, brokerEdit("0", unset(rate))), nil)
 	equal(t, "afterwards", brokerSettings(c, "0")[rate], "200")

@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"shadowlog/broker/directory"
-	"shadowlog/internal/batch"
 	"shadowlog/internal/hot"
 	"shadowlog/internal/wake"
 	"shadowlog/tiering"
@@ -30,7 +29,6 @@ const (
 	maxColdReads = 64
 	// From this version a client can be sent to a follower (KIP-392).
 	followerFetchSince = 11
-	zstdFetchSince     = 10
 	readCommitted      = 1
 )
 
@@ -96,10 +94,7 @@ func (s *Server) fetch(ctx context.Context, req *request, message *kmsg.FetchReq
 			ref = byNameOrID(topics, req.version, p.topic.name, p.topic.id)
 		}
 		p.committed = message.IsolationLevel == readCommitted
-		// As in Kafka, only the topic's setting counts, and not what producers have sent.
-		if p.place, p.err = ref.place(p.Partition); p.err == nil && req.version < zstdFetchSince && ref.topic.Limits.Codec == batch.Zstd {
-			p.err = kerr.UnsupportedCompressionType
-		}
+		p.place, p.err = ref.place(p.Partition)
 	}
 	began, wait := time.Now(), min(time.Duration(message.MaxWaitMillis)*time.Millisecond, maxWait)
 	f.poll(ctx, min(int(message.MinBytes), f.maxBytes), wait)

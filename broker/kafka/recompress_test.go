@@ -84,12 +84,11 @@ func TestSmallRequestThatGrowsPastTheMemoryLimitIsTakenInOrder(t *testing.T) {
 	equal(t, "read back", slices.Equal(c.ReadAll(topic, 0), values), true)
 }
 
-func TestFetchFromBeforeZstdCannotReadAZstdTopic(t *testing.T) {
+// Kafka 4.4 does not refuse this either.
+func TestFetchFromBeforeZstdReadsAZstdTopic(t *testing.T) {
 	t.Parallel()
 	_, c := start(t, brokertest.Config(), 1, "compression.type", "zstd")
-	for version, want := range map[int16]*kerr.Error{9: kerr.UnsupportedCompressionType, 10: nil} {
-		req := fetchRequest(0)
-		req.Version = version
-		hasCode(t, fmt.Sprint("version ", version), fetch(c, req)[0].ErrorCode, want)
-	}
+	req := fetchRequest(c.Produce(topic, 0, "v"))
+	req.Version = 9
+	equal(t, "values", valuesOf(t, fetch(c, req)[0]), []string{"v"})
 }
