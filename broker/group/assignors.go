@@ -61,15 +61,55 @@ func assignRanges(subscribers []subscriber) []partitions {
 	return targets
 }
 
-// share is what one subscriber has so far.
-type share struct {
-	index int
-	// counts has the number of partitions of each topic that it subscribes to.
-	counts map[shadowindex.ID]int32
-	has    []shadowindex.PartitionID
+// topicSet has a bit for each topic's index. Two are compared for every move and every share that it passes over.
+type topicSet []uint64
+
+func (s topicSet) has(topic int) bool { return s[topic/64]>>(topic%64)&1 == 1 }
+func (s topicSet) flip(topic int)     { s[topic/64] ^= 1 << (topic % 64) }
+
+func (s topicSet) meets(other topicSet) bool {
+	for i, word := range s {
+		if word&other[i] != 0 {
+			return true
+		}
+	}
+	return false
 }
 
-func (s *share) wants(p shadowindex.PartitionID) bool { return p.Number < s.counts[p.Topic] }
+// slot is a partition, with its topic's index.
+type slot struct {
+	topic  int
+	number int32
+}
+
+// share is what one subscriber has so far. counts and holds say how many of each topic, and of which any.
+type share struct {
+	subscriber   int
+	has          []slot
+	counts       map[int]int
+	wants, holds topicSet
+}
+
+func (s *share) add(p slot) {
+	s.has = append(s.has, p)
+	if s.counts[p.topic]++; s.counts[p.topic] == 1 {
+		s.holds.flip(p.topic)
+	}
+}
+
+// yield removes the last partition that another share wants. There must be one.
+func (s *share) yield(to *share) slot {
+	i := len(s.has) - 1
+	for !to.wants.has(s.has[i].topic) {
+		i--
+	}
+	p := s.has[i]
+	s.has = slices.Delete(s.has, i, i+1)
+	if s.counts[p.topic]--; s.counts[p.topic] == 0 {
+		s.holds.flip(p.topic)
+	}
+	return p
+}
 
 // ladder is shares from the smallest to the largest.
 type ladder []*share
@@ -79,60 +119,65 @@ func (l ladder) firstWith(n int) int {
 	return sort.Search(len(l), func(i int) bool { return len(l[i].has) >= n })
 }
 
-func (l ladder) give(rung int, p shadowindex.PartitionID) {
-	s := l[rung]
-	last := l.firstWith(len(s.has)+1) - 1
-	l[rung], l[last], s.has = l[last], s, append(s.has, p)
-}
-
-func (l ladder) take(rung, i int) {
-	s := l[rung]
-	first := l.firstWith(len(s.has))
-	l[rung], l[first], s.has = l[first], s, slices.Delete(s.has, i, i+1)
+func (l ladder) give(rung int, p slot) {
+	last := l.firstWith(len(l[rung].has)+1) - 1
+	l[rung], l[last] = l[last], l[rung]
+	l[last].add(p)
 }
 
 // shed moves one partition from a rung to the smallest share that wants it and has at least two fewer.
-func (l ladder) shed(from int) bool {
-	has := l[from].has
-	for to := 0; len(l[to].has)+1 < len(has); to++ {
-		for i, p := range slices.Backward(has) {
-			if l[to].wants(p) {
-				l.give(to, p) // which moves only rungs below from's equals
-				l.take(from, i)
-				return true
-			}
+func (l ladder) shed(rung int) bool {
+	from := l[rung]
+	for to := 0; len(l[to].has)+1 < len(from.has); to++ {
+		if l[to].wants.meets(from.holds) {
+			first := l.firstWith(len(from.has))
+			l[rung], l[first] = l[first], from
+			l.give(to, from.yield(l[to]))
+			return true
 		}
 	}
 	return false
 }
 
+// keep returns each subscriber's share of what it has already and still wants, and all of those partitions.
+func keep(subscribers []subscriber, topics []*directory.Topic) (shares ladder, kept map[slot]bool) {
+	kept, indexes, words := map[slot]bool{}, map[shadowindex.ID]int{}, len(topics)/64+1
+	for i, t := range topics {
+		indexes[t.ID] = i
+	}
+	for i, sub := range subscribers {
+		s := &share{subscriber: i, counts: map[int]int{}, wants: make(topicSet, words), holds: make(topicSet, words)}
+		for _, t := range sub.topics {
+			s.wants.flip(indexes[t.ID])
+		}
+		for id := range sub.target {
+			topic, exists := indexes[id.Topic]
+			if p := (slot{topic, id.Number}); exists && s.wants.has(topic) && int(p.number) < len(topics[topic].Partitions) && !kept[p] {
+				s.add(p)
+				kept[p] = true
+			}
+		}
+		// Shares are shed from the end, so this order spreads each topic.
+		slices.SortFunc(s.has, func(a, b slot) int { return cmp.Or(cmp.Compare(a.number, b.number), cmp.Compare(a.topic, b.topic)) })
+		shares = append(shares, s)
+	}
+	slices.SortStableFunc(shares, func(a, b *share) int { return cmp.Compare(len(a.has), len(b.has)) })
+	return shares, kept
+}
+
 // assignUniformly leaves partitions where they are, except to even out the shares. In the end no subscriber has a
 // partition that another with two fewer could take.
 func assignUniformly(subscribers []subscriber) []partitions {
-	shares, taken := make(ladder, len(subscribers)), partitions{}
-	for i, s := range subscribers {
-		shares[i] = &share{index: i, counts: make(map[shadowindex.ID]int32, len(s.topics))}
-		for _, t := range s.topics {
-			shares[i].counts[t.ID] = int32(len(t.Partitions))
-		}
-		// Shares are shed from the end, so this order spreads each topic.
-		for _, p := range slices.SortedFunc(maps.Keys(s.target), func(a, b shadowindex.PartitionID) int {
-			return cmp.Or(cmp.Compare(a.Number, b.Number), a.Compare(b))
-		}) {
-			if shares[i].wants(p) && !taken.has(p) {
-				shares[i].has, taken[p] = append(shares[i].has, p), 0
-			}
-		}
-	}
-	slices.SortStableFunc(shares, func(a, b *share) int { return cmp.Compare(len(a.has), len(b.has)) })
 	// Topics with few subscribers go first, since they leave the least choice.
 	of := audiences(subscribers)
-	for _, t := range slices.SortedFunc(maps.Keys(of), func(a, b *directory.Topic) int {
+	topics := slices.SortedFunc(maps.Keys(of), func(a, b *directory.Topic) int {
 		return cmp.Or(cmp.Compare(len(of[a]), len(of[b])), cmp.Compare(a.Name, b.Name))
-	}) {
+	})
+	shares, kept := keep(subscribers, topics)
+	for i, t := range topics {
 		for number := range int32(len(t.Partitions)) {
-			if p := (shadowindex.PartitionID{Topic: t.ID, Number: number}); !taken.has(p) {
-				shares.give(slices.IndexFunc(shares, func(s *share) bool { return s.wants(p) }), p)
+			if p := (slot{i, number}); !kept[p] {
+				shares.give(slices.IndexFunc(shares, func(s *share) bool { return s.wants.has(i) }), p)
 			}
 		}
 	}
@@ -147,7 +192,7 @@ func assignUniformly(subscribers []subscriber) []partitions {
 	targets := noTargets(len(subscribers))
 	for _, s := range shares {
 		for _, p := range s.has {
-			targets[s.index][p] = 0
+			targets[s.subscriber][shadowindex.PartitionID{Topic: topics[p.topic].ID, Number: p.number}] = 0
 		}
 	}
 	return targets

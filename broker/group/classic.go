@@ -209,6 +209,9 @@ func (g *classicGroup) rebalanceTimeout() (longest time.Duration) {
 func (g *classicGroup) rebalance() {
 	if g.state != preparing {
 		for _, m := range g.members {
+			if g.state == completing {
+				m.assignment = nil
+			}
 			if m.owesSync = false; m.syncing != nil {
 				m.syncing.fail(errRebalancing)
 				g.renew(m)
@@ -258,7 +261,7 @@ func (g *classicGroup) endRound() {
 	g.generation, g.protocol, g.roundEnds = g.generation+1, g.vote(), g.after(g.rebalanceTimeout())
 	g.enter(completing)
 	for _, m := range g.members {
-		if m.owesSync, m.assignment = true, nil; m.joining != nil {
+		if m.owesSync = true; m.joining != nil {
 			m.joining.answer(g.joined(m), nil)
 			g.renew(m)
 		}

@@ -254,6 +254,9 @@ func (g *classicGroup) sync(req *kmsg.SyncGroupRequest, w waiter[Synced]) error 
 	if g.state == stable {
 		g.answerSync(m)
 	} else if m.id == g.leader {
+		for _, m := range g.members {
+			m.assignment = nil
+		}
 		for _, a := range req.GroupAssignment {
 			if to := g.members[a.MemberID]; to != nil {
 				to.assignment = bytes.Clone(a.MemberAssignment)
@@ -365,9 +368,9 @@ func (c *Coordinator) DescribeClassic(ctx context.Context, id string, budget *Bu
 		out.State, out.ProtocolType = string(g.state), g.protocolType
 		for _, m := range g.sorted() {
 			d := kmsg.DescribeGroupsResponseGroupMember{MemberID: m.id, InstanceID: m.instance, ClientID: m.client.ID, ClientHost: m.client.Host}
-			if g.state == stable {
+			if d.MemberAssignment = m.assignment; g.state == stable {
 				d.ProtocolMetadata, _ = m.offer.metadata(g.protocol)
-				d.MemberAssignment, out.Protocol = m.assignment, g.protocol
+				out.Protocol = g.protocol
 			}
 			out.Members, err = append(out.Members, d), budget.spend(len(d.MemberAssignment))
 		}

@@ -204,7 +204,7 @@ func (g *consumerGroup) evict(m *consumerMember) {
 	g.drop(m)
 	g.epoch, g.seen = g.epoch+1, nil
 	if g.storeEpoch(); g.isEmpty() {
-		g.changed = time.Now().UnixMilli()
+		g.targetEpoch, g.changed = g.epoch, time.Now().UnixMilli()
 		g.storeTargetEpoch()
 	}
 }

@@ -264,7 +264,9 @@ func TestAnUpgradeWaitsForWhatACooperativeMemberHasYetToGiveUp(t *testing.T) {
 		a := w.classic("")
 		form(a)
 		a.req.Protocols[0].Metadata = subscription(0, 1, 2, 3)
-		a.join().isIn()
+		// The leader assigns nothing, as it does with partitions that are to move.
+		a.join().isIn().joined.Members = nil
+		a.sync().gives(w, nil)
 		c := w.consumer("c")
 		w.shows("3:", c.beat())
 		a.req.Protocols[0].Metadata = subscription()

@@ -239,6 +239,8 @@ func (g *consumerGroup) beat(client Client, req *kmsg.ConsumerGroupHeartbeatRequ
 	var p profile
 	if m != nil && req.MemberEpoch != joinEpoch {
 		p = m.profile
+	} else if m != nil {
+		p.rack = m.rack
 	}
 	p = p.with(client, req)
 	if m, err = g.enrol(m, id, &p); err != nil {

@@ -282,3 +282,30 @@ func TestTheUniformAssignorIsEvenAndMovesNoMoreThanItMust(t *testing.T) {
 		})
 	}
 }
+
+// The assignor runs under the coordinator's lock. Its hardest case is many new members with unlike subscriptions.
+func BenchmarkUniformAssignorAsAGroupGrowsFrom20To1000(b *testing.B) {
+	for name, reads := range map[string]func(member, topic int) bool{
+		"alike":       func(int, int) bool { return true },
+		"disjoint":    func(member, topic int) bool { return member%20 == topic%20 },
+		"overlapping": func(member, topic int) bool { return (topic+member*7)%200 < 15 },
+	} {
+		b.Run(name, func(b *testing.B) {
+			subscribers := make([]subscriber, 1000)
+			for i := range 200 {
+				t := &directory.Topic{Topic: &shadowindex.Topic{ID: shadowindex.ID{byte(i)}, Name: fmt.Sprint(i), Partitions: make([]shadowindex.Placement, 1+i*37%500)}}
+				for j := range subscribers {
+					if reads(j, i) {
+						subscribers[j].topics = append(subscribers[j].topics, t)
+					}
+				}
+			}
+			for i, target := range assignUniformly(subscribers[:20]) {
+				subscribers[i].target = target
+			}
+			for b.Loop() {
+				assignUniformly(subscribers)
+			}
+		})
+	}
+}

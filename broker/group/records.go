@@ -121,7 +121,7 @@ func (g *consumerGroup) storeProfile(m *consumerMember) {
 	}
 	v = kbin.AppendInt32(kbin.AppendCompactString(v, m.regex), m.rebalanceTimeout)
 	v = kbin.AppendCompactNullableString(v, nullable(m.assignor))
-	var classic []byte
+	classic := []byte{0} // null, since Kafka reads a missing field as a classic member
 	if m.offer != nil {
 		classic = kbin.AppendCompactArrayLen(kbin.AppendInt32([]byte{1}, m.sessionTimeout), len(m.offer)) // 1 is "not null"
 		for _, p := range m.offer {

@@ -38,9 +38,10 @@ func (s *Server) atGroup(id string, act func(*group.Coordinator) error) error {
 func (s *Server) joinGroup(ctx context.Context, client group.Client, req *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
 	j := group.Joined{Member: req.MemberID}
 	err := s.atGroup(req.Group, func(c *group.Coordinator) (err error) { j, err = c.Join(ctx, client, req); return err })
-	resp := &kmsg.JoinGroupResponse{ErrorCode: codeOf(err), Generation: -1, MemberID: j.Member, Protocol: &j.Protocol}
+	resp := &kmsg.JoinGroupResponse{ErrorCode: codeOf(err), Generation: -1, MemberID: j.Member}
 	if err == nil {
-		resp.Generation, resp.ProtocolType, resp.LeaderID, resp.Members, resp.SkipAssignment = j.Generation, &j.ProtocolType, j.Leader, j.Members, j.SkipAssignment
+		resp.Generation, resp.ProtocolType, resp.Protocol = j.Generation, &j.ProtocolType, &j.Protocol
+		resp.LeaderID, resp.Members, resp.SkipAssignment = j.Leader, j.Members, j.SkipAssignment
 	}
 	return resp
 }
