@@ -38,6 +38,14 @@ func typed(kind kmsg.ConfigType, c config) config { c.ConfigType = kind; return 
 // fromFlag is for a setting that a flag gives.
 func fromFlag(c config) config { c.Source = kmsg.ConfigSourceStaticBrokerConfig; return c }
 
+// unlessDefault is fromFlag for a setting whose flag has the same default as Kafka.
+func unlessDefault(fallback string, c config) config {
+	if *c.Value == fallback {
+		return c
+	}
+	return fromFlag(c)
+}
+
 // brokerConfigs has those of Kafka's broker settings for which this node has a true value.
 func (s *Server) brokerConfigs() []config {
 	view := s.Directory.Controller.View()
@@ -50,8 +58,8 @@ func (s *Server) brokerConfigs() []config {
 		fromFlag(fixedInt("node.id", s.NodeID)),
 		fromFlag(fixedInt("broker.id", s.NodeID)),
 		fromFlag(fixed("log.dirs", s.DataDir, kmsg.ConfigTypeList)),
-		fromFlag(fixedBool("auto.create.topics.enable", s.AutoCreate)),
-		fromFlag(fixedInt("num.partitions", s.DefaultPartitions)),
+		unlessDefault("true", fixedBool("auto.create.topics.enable", s.AutoCreate)),
+		unlessDefault("1", fixedInt("num.partitions", s.DefaultPartitions)),
 		fixed("process.roles", "broker,controller", kmsg.ConfigTypeList),
 		fixed("authorizer.class.name", "", kmsg.ConfigTypeString),
 		fixedInt("default.replication.factor", view.DefaultFactor()),

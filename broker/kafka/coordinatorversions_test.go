@@ -139,11 +139,11 @@ func committedOffset(t *testing.T, c versioned, version int16) int64 {
 	return resp.Topics[0].Partitions[0].Offset
 }
 
-// joinAlone joins the test's group. A short rebalance timeout cuts the wait for other members.
+// joinAlone joins the test's group.
 func joinAlone(t *testing.T, c versioned, version int16) (joined *kmsg.JoinGroupResponse) {
 	commitOffset(t, c, 9)
 	req := &kmsg.JoinGroupRequest{
-		Group: t.Name(), SessionTimeoutMillis: 60_000, RebalanceTimeoutMillis: 10, ProtocolType: "test", Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "p"}},
+		Group: t.Name(), SessionTimeoutMillis: 60_000, RebalanceTimeoutMillis: 60_000, ProtocolType: "test", Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "p"}},
 	}
 	if joined = askAt[*kmsg.JoinGroupResponse](t, c.Client, version, req); joined.ErrorCode == kerr.MemberIDRequired.Code {
 		req.MemberID = joined.MemberID

@@ -58,14 +58,24 @@ type fetchPart struct {
 	// follows is set if view is a follower's. With elsewhere set, the client is sent to the node in nearest.
 	follows, elsewhere bool
 	nearest            int32
+	// diverged is set if the client has read records that the partition does not have. It must go back to there.
+	diverged *epochEnd
 	// committed is set for a consumer that reads only what is committed.
 	committed bool
 }
 
+type epochEnd struct {
+	epoch int32
+	end   int64
+}
+
+// isTurnedAway reports an answer that is neither records nor an error.
+func (p *fetchPart) isTurnedAway() bool { return p.elsewhere || p.diverged != nil }
+
 func (p *fetchPart) isCold() bool { return p.hasRecords() && p.FetchOffset < p.view.HotStart() }
 
 func (p *fetchPart) hasRecords() bool {
-	return p.err == nil && !p.elsewhere && p.FetchOffset < p.view.Visible(p.committed)
+	return p.err == nil && !p.isTurnedAway() && p.FetchOffset < p.view.Visible(p.committed)
 }
 
 func (p *fetchPart) bounds() bounds {
@@ -149,16 +159,19 @@ func (f *fetching) look(ctx context.Context, minBytes int) (ready bool) {
 		if p.err == nil {
 			f.lookAt(ctx, p)
 		}
-		if ready = ready || p.err != nil || p.elsewhere || p.isCold(); !ready && available < minBytes {
+		if ready = ready || p.err != nil || p.isTurnedAway() || p.isCold(); !ready && available < minBytes {
 			available += p.view.HotBytesFrom(p.FetchOffset, p.view.Visible(p.committed), min(minBytes, max(1, int(p.PartitionMaxBytes))))
 		}
 	}
 	return ready || available >= minBytes || len(f.parts) == 0
 }
 
+func (p *fetchPart) isAheadOf(view *tiering.Partition) bool {
+	return p.FetchOffset > view.End || p.LastFetchedEpoch > view.Epoch
+}
+
 func (f *fetching) lookAt(ctx context.Context, p *fetchPart) {
-	beyondEnd := func(view *tiering.Partition) bool { return p.FetchOffset > view.End }
-	p.view, p.err = f.view(ctx, p.place, p.CurrentLeaderEpoch, beyondEnd)
+	p.view, p.err = f.view(ctx, p.place, p.CurrentLeaderEpoch, p.isAheadOf)
 	if p.follows = false; errors.Is(p.err, kerr.NotLeaderForPartition) && f.anyReplica {
 		if replica := f.Directory.Replica(p.place); replica != nil {
 			if p.view, p.follows = replica.FollowerPartition(p.place.ID); p.follows {
@@ -166,9 +179,16 @@ func (f *fetching) lookAt(ctx context.Context, p *fetchPart) {
 			}
 		}
 	}
+	// An epoch that the partition has yet to reach has no end. The client gave none if it is negative.
+	epoch, end := p.view.EpochEnd(p.LastFetchedEpoch)
 	switch {
 	case p.err != nil:
-	case p.FetchOffset < p.view.Start || beyondEnd(&p.view) && !p.follows:
+	case p.FetchOffset < p.view.Start:
+		p.err = kerr.OffsetOutOfRange
+	case p.follows && p.isAheadOf(&p.view):
+	case end >= 0 && (epoch < p.LastFetchedEpoch || end < p.FetchOffset):
+		p.diverged = &epochEnd{epoch, end}
+	case p.isAheadOf(&p.view):
 		p.err = kerr.OffsetOutOfRange
 	case f.rack != "" && !p.follows && !p.place.Topic.Followed:
 		if f.nodes == nil {
@@ -182,7 +202,7 @@ func (f *fetching) lookAt(ctx context.Context, p *fetchPart) {
 func (f *fetching) redirect(ctx context.Context, wait time.Duration) {
 	for i := range f.parts {
 		// Only the leader can tell an offset that is out of range from one that has not got here yet.
-		if p := &f.parts[i]; p.err == nil && p.follows && p.FetchOffset > p.view.End {
+		if p := &f.parts[i]; p.err == nil && p.follows && p.isAheadOf(&p.view) {
 			p.err = kerr.NotLeaderForPartition
 		}
 	}

@@ -230,6 +230,34 @@ func TestFetchErrorsComeAtOnceWithOffsetsOfMinus1(t *testing.T) {
 	}
 }
 
+func TestFetchWithItsLastEpochLearnsWhereItDiverged(t *testing.T) {
+	t.Parallel()
+	config := brokertest.Config()
+	n, c := start(t, config, 1)
+	c.Produce(topic, 0, "a")
+	old := leaderEpoch(c)
+	_, c = restart(t, n, config)
+	c.Produce(topic, 0, "b")
+	current := leaderEpoch(c)
+	for _, test := range []struct {
+		epoch  int32
+		offset int64
+		want   string
+	}{
+		{old, 1, "0 [b] -1 -1"}, {old, 2, fmt.Sprint("0 [] ", old, " 1")}, {current, 9, fmt.Sprint("0 [] ", current, " 2")},
+		{current + 1, 1, "1 [] -1 -1"}, {-1, 9, "1 [] -1 -1"},
+	} {
+		req := fetchRequest(test.offset)
+		req.MinBytes, req.MaxWaitMillis = 1, forever
+		req.Topics[0].Partitions[0].LastFetchedEpoch, req.Topics[0].Partitions[0].CurrentLeaderEpoch = test.epoch, -2
+		part, values := askAt[*kmsg.FetchResponse](t, c, 12, req).Topics[0].Partitions[0], []string{}
+		if part.ErrorCode == 0 {
+			values = valuesOf(t, part)
+		}
+		equal(t, fmt.Sprint(test), fmt.Sprint(part.ErrorCode, values, part.DivergingEpoch.Epoch, part.DivergingEpoch.EndOffset), test.want)
+	}
+}
+
 func TestConsumersThatStopReadingDoNotStarveOthers(t *testing.T) {
 	t.Parallel()
 	config := brokertest.Config()

@@ -61,9 +61,12 @@ func (f *fetching) encode(req *request, listener string) reply {
 			} else if p.err != nil {
 				code = f.partitionCode(req, p.err, fetchStorageErrorSince)
 			}
-			if w.partition(p, code); w.flexible && p.err != nil && isMisdirected(p.err) {
+			switch w.partition(p, code); {
+			case w.flexible && p.err != nil && isMisdirected(p.err):
 				w.leader(moved.leader(f.Directory, p.place.ID))
-			} else {
+			case p.diverged != nil: // only the flexible versions can give the epoch that shows it
+				w.onlyTag(0, append(kbin.AppendInt64(kbin.AppendInt32(nil, p.diverged.epoch), p.diverged.end), 0))
+			default:
 				w.tags()
 			}
 		}
@@ -101,7 +104,7 @@ func (w *fetchWriter) partition(p *fetchPart, code int16) {
 	if w.version >= 5 {
 		w.b = kbin.AppendInt64(w.b, offsets.start)
 	}
-	if p.committed && code == 0 {
+	if p.committed && code == 0 || p.place.Topic == nil { // Kafka's list is empty, not null, for an unknown partition
 		w.aborted(p.records.Aborted)
 	} else {
 		w.length(-1)

@@ -75,13 +75,13 @@ func TestClientSeesOnlyTheNodesThatHaveItsListener(t *testing.T) {
 		}
 		found := findCoordinator(c, 4, 1, keyAt[1])
 		produced := brokertest.Ask[*kmsg.ProduceResponse](c, brokertest.ProduceRequest(topic, ledBy[1], batchOf("v"))).Brokers[0]
-		fenced := brokertest.FetchRequest(topic, ledBy[0], 0)
-		fenced.Version, fenced.Topics[0].TopicID, fenced.Topics[0].Partitions[0].CurrentLeaderEpoch = 16, id, -2
-		fetched := brokertest.Ask[*kmsg.FetchResponse](c, fenced).Brokers[0]
+		ahead := brokertest.FetchRequest(topic, ledBy[1], 9)
+		ahead.Version, ahead.Topics[0].TopicID = 16, id
+		fetched := brokertest.Ask[*kmsg.FetchResponse](c, ahead).Brokers[0]
 		equal(t, listener+": Metadata and DescribeCluster", [][]string{inMetadata, inCluster}, [][]string{want, want})
 		equal(t, listener+": FindCoordinator", fmt.Sprint(found.Host, ":", found.Port), want[1])
 		equal(t, listener+": Produce", fmt.Sprint(produced.Host, ":", produced.Port), want[1])
-		equal(t, listener+": Fetch", fmt.Sprint(fetched.Host, ":", fetched.Port), want[0])
+		equal(t, listener+": Fetch", fmt.Sprint(fetched.Host, ":", fetched.Port), want[1])
 		near := brokertest.FetchRequest(topic, ledBy[0], 0)
 		near.Rack = fmt.Sprint(lacking)
 		brokertest.Eventually(t, "only a client that can reach the nearest replica is sent there", func() bool {

@@ -69,10 +69,10 @@ func (s *Server) alterReplicaLogDirs(_ context.Context, req *kmsg.AlterReplicaLo
 		for _, t := range dir.Topics {
 			out := kmsg.AlterReplicaLogDirsResponseTopic{Topic: t.Topic}
 			for _, number := range t.Partitions {
-				var err error
-				if place, exists := topics.ByName[t.Topic].Place(number); dir.Dir != s.DataDir {
+				place, err := byName(topics, t.Topic).place(number)
+				if dir.Dir != s.DataDir {
 					err = kerr.LogDirNotFound
-				} else if !exists || !s.holds(nodes, place) {
+				} else if err == nil && !s.holds(nodes, place) {
 					err = kerr.ReplicaNotAvailable
 				}
 				out.Partitions = append(out.Partitions, kmsg.AlterReplicaLogDirsResponseTopicPartition{Partition: number, ErrorCode: codeOf(err)})

@@ -134,6 +134,13 @@ func (s *Server) electLeaders(ctx context.Context, req *kmsg.ElectLeadersRequest
 	resp, topics, asked := kmsg.NewPtrElectLeadersResponse(), s.Directory.Topics(), req.Topics
 	if req.ElectionType != preferredElection && req.ElectionType != uncleanElection {
 		resp.ErrorCode = kerr.InvalidRequest.Code
+		for _, t := range req.Topics {
+			out := kmsg.ElectLeadersResponseTopic{Topic: t.Topic}
+			for _, number := range t.Partitions {
+				out.Partitions = append(out.Partitions, kmsg.ElectLeadersResponseTopicPartition{Partition: number, ErrorCode: resp.ErrorCode})
+			}
+			resp.Topics = append(resp.Topics, out)
+		}
 		return resp
 	}
 	if req.Topics == nil {

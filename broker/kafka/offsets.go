@@ -54,17 +54,20 @@ func (s *Server) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) 
 	var lookups errgroup.Group
 	lookups.SetLimit(maxTimeLookups)
 	for _, t := range req.Topics {
-		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
-		resp.Topics = append(resp.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: answers})
-		for i, part := range t.Partitions {
-			out := &answers[i]
-			out.Default()
+		// It never grows, since lookups point into it.
+		answers := make([]kmsg.ListOffsetsResponseTopicPartition, 0, len(t.Partitions))
+		for _, part := range t.Partitions {
 			place, err := byName(topics, t.Topic).place(part.Partition)
+			if err == nil && asked[place.ID] == 0 {
+				continue // it has been refused for being named twice
+			}
+			answers = append(answers, kmsg.NewListOffsetsResponseTopicPartition())
+			out := &answers[len(answers)-1]
 			var p tiering.Partition
 			switch since, special := specialSince[part.Timestamp]; {
 			case err != nil:
 			case asked[place.ID] > 1:
-				err = kerr.InvalidRequest
+				asked[place.ID], err = 0, kerr.InvalidRequest
 			case part.Timestamp < 0 && (!special || req.Version < since):
 				err = kerr.UnsupportedVersion
 			default:
@@ -82,6 +85,9 @@ func (s *Server) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) 
 			if part.Timestamp == latest {
 				out.LeaderEpoch = p.Epoch // as in Kafka, even for a stable offset in an earlier one
 			}
+		}
+		if len(answers) > 0 || len(t.Partitions) == 0 {
+			resp.Topics = append(resp.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: answers})
 		}
 	}
 	_ = lookups.Wait() // each lookup reports in its own answer
@@ -112,12 +118,13 @@ func (s *Server) findTime(ctx context.Context, p *tiering.Partition, target, end
 	} else {
 		out.Offset, out.Timestamp, err = s.Reader.FindTime(ctx, p, target)
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		out.ErrorCode = codeOf(err)
 		s.complain("cannot look up a time", slog.Any("error", err))
-	} else if out.Offset >= end {
+	case out.Offset >= end:
 		out.Offset, out.Timestamp = -1, -1
-	} else if out.Offset >= 0 {
+	case out.Offset >= 0:
 		out.LeaderEpoch = p.EpochAt(out.Offset)
 	}
 }

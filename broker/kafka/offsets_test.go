@@ -79,6 +79,7 @@ func TestBadListOffsetsGetsKafkasError(t *testing.T) {
 	twice := listOffsetsRequest(0, latest)
 	twice.Topics = append(twice.Topics, twice.Topics...)
 	refused("named twice", twice, kerr.InvalidRequest)
+	equal(t, "answers", len(listOffsets(c, twice)), 1)
 }
 
 func leaderEpoch(c *brokertest.Client) int32 {
@@ -97,7 +98,11 @@ func TestWrongLeaderEpochIsFenced(t *testing.T) {
 		read, list := fetchRequest(0), listOffsetsRequest(0, latest)
 		read.Topics[0].Partitions[0].CurrentLeaderEpoch, list.Topics[0].Partitions[0].CurrentLeaderEpoch = epoch, epoch
 		ended := brokertest.Ask[*kmsg.OffsetForLeaderEpochResponse](c, epochRequest(epoch, now)).Topics[0].Partitions[0]
-		hasCode(t, fmt.Sprint("Fetch in epoch ", epoch), fetch(c, read)[0].ErrorCode, want)
+		if code := fetch(c, read)[0].ErrorCode; epoch < 0 {
+			hasCode(t, "Fetch in any negative epoch, which Kafka does not check", code, nil)
+		} else {
+			hasCode(t, fmt.Sprint("Fetch in epoch ", epoch), code, want)
+		}
 		hasCode(t, fmt.Sprint("ListOffsets in epoch ", epoch), listOffsets(c, list)[0].ErrorCode, want)
 		hasCode(t, fmt.Sprint("OffsetForLeaderEpoch in epoch ", epoch), ended.ErrorCode, want)
 		equal(t, "has no end offset", ended.EndOffset == -1, want != nil)

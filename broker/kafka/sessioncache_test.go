@@ -35,11 +35,11 @@ func TestFullCacheEvictsOnlyASessionThatIsIdle(t *testing.T) {
 			for range count - 2 {
 				open()
 			}
-			time.Sleep(sessionIdle - 1)
+			time.Sleep(sessionIdle - time.Nanosecond)
 			if _, _, err := fetchIn(c, used, 1, 0); err != nil || open() != 0 {
 				t.Fatalf("a session was evicted early, or the cache passed its limit: %v", err)
 			}
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			if open() == 0 || c.find(used) == nil || c.find(idle) != nil || len(c.byID) != count {
 				t.Fatalf("the session that was idle longest did not make way: %d are left", len(c.byID))
 			}

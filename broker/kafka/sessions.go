@@ -35,9 +35,9 @@ type topicKey struct {
 
 // wanted is what a client asks of one partition.
 type wanted struct {
-	topic                                            topicKey
-	Partition, CurrentLeaderEpoch, PartitionMaxBytes int32
-	FetchOffset                                      int64
+	topic                                                              topicKey
+	Partition, CurrentLeaderEpoch, LastFetchedEpoch, PartitionMaxBytes int32
+	FetchOffset                                                        int64
 }
 
 type partitionKey struct {
@@ -83,7 +83,7 @@ func eachWanted(req *kmsg.FetchRequest, visit func(wanted)) {
 	for _, t := range req.Topics {
 		for i := range t.Partitions {
 			p := &t.Partitions[i]
-			visit(wanted{topicKey{t.Topic, t.TopicID}, p.Partition, p.CurrentLeaderEpoch, p.PartitionMaxBytes, p.FetchOffset})
+			visit(wanted{topicKey{t.Topic, t.TopicID}, p.Partition, max(p.CurrentLeaderEpoch, -1), p.LastFetchedEpoch, p.PartitionMaxBytes, p.FetchOffset})
 		}
 	}
 }
@@ -169,7 +169,7 @@ func (t turn) end(parts []fetchPart) {
 	t.order = t.order[:0]
 	for i := range parts {
 		p := &parts[i]
-		p.omitted = t.incremental && p.err == nil && !p.elsewhere && len(p.records.Data) == 0 && p.entry.told == p.bounds()
+		p.omitted = t.incremental && p.err == nil && !p.isTurnedAway() && len(p.records.Data) == 0 && p.entry.told == p.bounds()
 		if p.entry.told = p.bounds(); len(p.records.Data) == 0 {
 			t.order = append(t.order, p.entry)
 		}
@@ -216,7 +216,7 @@ func (c *sessions) begin(req *kmsg.FetchRequest) (t turn, parts []fetchPart, _ e
 	switch {
 	case err != nil:
 		return t, nil, err
-	case len(parts) > 0 && c.keep(s, memory, full):
+	case (full || len(parts) > 0) && c.keep(s, memory, full):
 		return t, parts, nil
 	case full:
 		return turn{}, parts, nil

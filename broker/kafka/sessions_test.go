@@ -197,4 +197,7 @@ func TestMisusedSessionGetsKafkasErrorAndGoesOn(t *testing.T) {
 	send("the session that it replaced", 12, s.id, 2, kerr.FetchSessionIDNotFound)
 	equal(t, "ID", send("closing", 12, renewed, -1, nil), 0)
 	equal(t, "sessions", n.Metric("shadowlog_kafka_fetch_sessions"), 0)
+	empty := newSessionClient(t, c, 12)
+	empty.next()
+	equal(t, "a session that was opened empty", empty.next(0, 0), "0@0,0,0[]")
 }

@@ -91,7 +91,9 @@ func (s *Server) newSpec(t kmsg.CreateTopicsRequestTopic) (spec controller.Spec,
 	if other := s.Directory.Topics().ByName[t.Topic]; other != nil && (other.Followed || shadowindex.IsInternal(other.ID)) {
 		return spec, controller.ErrTopicExists
 	}
-	if err := topicconfig.CheckNewName(t.Topic); err != nil {
+	if err := topicconfig.CheckNewName(t.Topic); t.Topic == quorumTopic {
+		return spec, refuse(kerr.InvalidRequest, err.Error())
+	} else if err != nil {
 		return spec, refuse(kerr.InvalidTopicException, err.Error())
 	}
 	for _, c := range t.Configs {
@@ -233,6 +235,10 @@ func (s *Server) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest
 		d := deletion{id: t.TopicID, named: t.Topic != nil}
 		if d.named {
 			d.name = *t.Topic
+		}
+		// A topic that is given by name and by ID is given twice.
+		if found, err := d.find(topics); err == nil {
+			d = deletion{id: found.ID}
 		}
 		if asked[d]++; asked[d] == 1 {
 			deletions = append(deletions, d)

@@ -120,6 +120,7 @@ func TestDeleteTopicsTakesEitherANameOrAnID(t *testing.T) {
 	deletes("neither", kerr.InvalidRequest, named{})
 	deletes("both", kerr.InvalidRequest, named{Topic: new(topic), TopicID: id})
 	deletes("twice", kerr.InvalidRequest, named{TopicID: id}, named{TopicID: id})
+	deletes("once each way", kerr.InvalidRequest, named{Topic: new(topic)}, named{TopicID: id})
 	deletes("by ID", nil, named{TopicID: id})
 	c.Create(topic, 1)
 	deletes("the old ID", kerr.UnknownTopicID, named{TopicID: id})
@@ -185,7 +186,9 @@ func TestDescribeConfigsGivesValuesSourcesAndSynonyms(t *testing.T) {
 		"max.message.bytes=500 INT DYNAMIC_TOPIC_CONFIG, max.message.bytes=500, message.max.bytes=1048588",
 	})
 	equal(t, "all of a topic", len(show(kmsg.ConfigResourceTypeTopic, topic)), len(topicconfig.All))
-	equal(t, "broker", show(kmsg.ConfigResourceTypeBroker, "0", "num.partitions"), []string{"num.partitions=1 INT STATIC_BROKER_CONFIG, num.partitions=1"})
+	equal(t, "broker", show(kmsg.ConfigResourceTypeBroker, "0", "num.partitions", "node.id"), []string{
+		"node.id=0 INT STATIC_BROKER_CONFIG, node.id=0", "num.partitions=1 INT DEFAULT_CONFIG, num.partitions=1",
+	})
 }
 
 func TestBadDescribeConfigsGetsKafkasError(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -191,7 +192,7 @@ var versionChecks = map[kmsg.Key]func(*testing.T, versioned, int16){
 		req := &kmsg.AlterReplicaLogDirsRequest{Dirs: []kmsg.AlterReplicaLogDirsRequestDir{{Dir: "/data", Topics: topics}, {Dir: "/other", Topics: topics}}}
 		got := askAt[*kmsg.AlterReplicaLogDirsResponse](t, c.Client, version, req).Topics
 		hasCode(t, "where it is", got[0].Partitions[0].ErrorCode, nil)
-		hasCode(t, "a replica that is not here", got[0].Partitions[1].ErrorCode, kerr.ReplicaNotAvailable)
+		hasCode(t, "a missing partition", got[0].Partitions[1].ErrorCode, kerr.UnknownTopicOrPartition)
 		hasCode(t, "another directory", got[1].Partitions[0].ErrorCode, kerr.LogDirNotFound)
 	},
 	kmsg.ListConfigResources: func(t *testing.T, c versioned, version int16) {
@@ -223,15 +224,25 @@ func TestEveryAPIWorksAtEveryAdvertisedVersion(t *testing.T) {
 	c.Produce(topic, 1, large)
 	apis, id := advertised(c), describeTopic(c, topic).TopicID
 	equal(t, "number of APIs", len(apis), len(versionChecks))
+	// A new group waits for more members, so the groups wait side by side.
+	var groups sync.WaitGroup
+	defer groups.Wait()
 	for _, api := range apis {
 		key := kmsg.Key(api.ApiKey)
 		if key == kmsg.Produce {
 			api.MinVersion = 3
 		}
 		for version := api.MinVersion; version <= api.MaxVersion; version++ {
-			t.Run(fmt.Sprintf("%s/v%d", key.Name(), version), func(t *testing.T) {
-				versionChecks[key](t, versioned{brokertest.Dial(t, n.Info().Kafka), id}, version)
-			})
+			run := func() {
+				t.Run(fmt.Sprintf("%s/v%d", key.Name(), version), func(t *testing.T) {
+					versionChecks[key](t, versioned{brokertest.Dial(t, n.Info().Kafka), id}, version)
+				})
+			}
+			if groupChecks[key] != nil {
+				groups.Go(run)
+			} else {
+				run()
+			}
 		}
 	}
 }
