@@ -118,10 +118,6 @@ func checkBatches(t *testing.T, address, topic string) {
 			}
 			used = append(used, codecs[batch.Attributes&codecBits])
 		}
-		// librdkafka sends lz4 only to a broker that has FindCoordinator; see docs/compatibility.md.
-		if topic == "kcat" && codec == "lz4" {
-			codec = "none"
-		}
 		// Clients leave a batch uncompressed when that is smaller, so one is enough.
 		if !slices.Contains(used, codec) {
 			t.Errorf("partition %d: the client was told to use %s, and sent %v", p, codec, slices.Compact(used))

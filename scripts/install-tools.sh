@@ -80,4 +80,4 @@ once kafkajs kafkajs@2.2.4 npm_install
 once python "confluent-kafka==2.16.1 kafka-python==3.0.12" pip_install
 install_jars java integration/java/pom.xml
 install_jars kafka integration/apache/pom.xml
-install_jars mirror integration/mirror/pom.xml
+install_jars connectors integration/connect/pom.xml

@@ -5,6 +5,7 @@
 package apache
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,8 @@ import (
 
 	"shadowlog/integration/harness"
 )
+
+const kafkaJars = "kafka"
 
 // jvmFlags trade peak speed for a quick start, since these JVMs live for seconds.
 var jvmFlags = []string{
@@ -28,12 +31,19 @@ type Program struct {
 	Flags []string
 	// ClassPath has folders and jars besides Kafka's.
 	ClassPath []string
+	// Jars is a folder in .tools, for a program that runs on other jars than Kafka's.
+	Jars string
 }
 
 // ClassPath names Kafka's jars, for java or javac.
 func ClassPath(t testing.TB) string {
 	t.Helper()
-	jars := harness.Path(t, ".tools", "kafka")
+	return jarsIn(t, kafkaJars)
+}
+
+func jarsIn(t testing.TB, folder string) string {
+	t.Helper()
+	jars := harness.Path(t, ".tools", folder)
 	if _, err := os.Stat(filepath.Join(jars, "pom.xml")); err != nil {
 		t.Fatalf("Kafka's jars are missing, so run scripts/install-tools.sh: %v", err)
 	}
@@ -43,7 +53,7 @@ func ClassPath(t testing.TB) string {
 // Start runs the program until the test ends. A test that fails shows the program's log.
 func (p Program) Start(t testing.TB, args ...string) *harness.Process {
 	t.Helper()
-	classPath := strings.Join(append([]string{ClassPath(t)}, p.ClassPath...), string(os.PathListSeparator))
+	classPath := strings.Join(append([]string{jarsIn(t, cmp.Or(p.Jars, kafkaJars))}, p.ClassPath...), string(os.PathListSeparator))
 	// Codecs and RocksDB unpack their native libraries there, and a killed JVM leaves them behind.
 	temp := "-Djava.io.tmpdir=" + t.TempDir()
 	process, err := harness.Spawn("java", slices.Concat(jvmFlags, []string{temp}, p.Flags, []string{"-cp", classPath, p.Main}, args)...)

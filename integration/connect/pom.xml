@@ -1,9 +1,9 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Lists the jars of MirrorMaker 2. scripts/install-tools.sh copies them; Maven builds nothing. -->
+<!-- Lists the jars of Kafka Connect, MirrorMaker 2 and the file connectors. scripts/install-tools.sh copies them; Maven builds nothing. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>shadowlog</groupId>
-  <artifactId>integration-mirror</artifactId>
+  <artifactId>integration-connectors</artifactId>
   <version>0</version>
   <packaging>pom</packaging>
   <dependencies>
@@ -11,6 +11,11 @@
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-mirror</artifactId>
       <version>4.3.2</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-file</artifactId>
+      <version>4.3.1</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
