@@ -1,0 +1,211 @@
+//go:build integration
+
+package oracle
+
+import (
+	"errors"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"shadowlog/broker/brokertest"
+)
+
+// server is one of the two.
+type server struct {
+	address, clusterID string
+	// lags is true of Kafka, whose broker learns of a change only after its controller has answered.
+	lags     bool
+	mu       sync.Mutex
+	barriers int
+}
+
+const barrierTopic = "s0-barrier"
+
+// connect returns once the server has its internal topics, and every coordinator has loaded.
+func connect(t *testing.T, address string, lags bool) *server {
+	t.Helper()
+	versions := script{}.rounds(advertisedBy(t, address))[0]
+	// Kafka may speak versions that kmsg does not.
+	for key := range versions {
+		if req := key.Request(); req != nil {
+			versions[key] = min(versions[key], req.MaxVersion())
+		}
+	}
+	srv := &server{address: address, lags: lags}
+	s := newSession(t, srv, "s0-", versions)
+	s.conn.Create(barrierTopic, 1)
+	srv.clusterID = ask[*kmsg.DescribeClusterResponse](s, "", kmsg.NewPtrDescribeClusterRequest()).ClusterID
+	for _, kind := range []int8{groupCoordinator, transactionCoordinator} {
+		askUntil(s, "", findCoordinator(kind, "any"), func(r *kmsg.FindCoordinatorResponse) bool { return first(r.Coordinators).ErrorCode == 0 })
+	}
+	s.settle()
+	askUntil(s, "", kmsg.NewPtrListGroupsRequest(), func(r *kmsg.ListGroupsResponse) bool { return r.ErrorCode == 0 })
+	askUntil(s, "", kmsg.NewPtrListTransactionsRequest(), func(r *kmsg.ListTransactionsResponse) bool { return r.ErrorCode == 0 })
+	askUntil(s, "", kmsg.NewPtrInitProducerIDRequest(), func(r *kmsg.InitProducerIDResponse) bool { return r.ErrorCode == 0 })
+	return srv
+}
+
+// step is an answer to compare. It is nil if the server closed the connection.
+type step struct {
+	name string
+	apiVersion
+	answer any
+}
+
+// session is one round of a script on one server.
+type session struct {
+	t        *testing.T
+	server   *server
+	conn     *brokertest.Client
+	prefix   string
+	versions map[kmsg.Key]int16
+	steps    []step
+
+	// These give the script's names for what the server chose.
+	topicIDs  map[[16]byte]string
+	producers map[int64]string
+	members   map[string]string
+	// epoch is the leader epoch of the session's topics.
+	epoch int32
+}
+
+func newSession(t *testing.T, srv *server, prefix string, versions map[kmsg.Key]int16) *session {
+	return &session{
+		t: t, server: srv, conn: brokertest.Dial(t, srv.address), prefix: prefix, versions: versions,
+		topicIDs: map[[16]byte]string{unknownID: "unknown"}, producers: map[int64]string{}, members: map[string]string{},
+	}
+}
+
+// name keeps a topic, group or transaction apart from those of other rounds.
+func (s *session) name(short string) string { return s.prefix + short }
+
+// at reports whether this round speaks at least this version.
+func (s *session) at(key kmsg.Key, version int16) bool { return s.versions[key] >= version }
+
+// with runs part of a script at another version of one API.
+func (s *session) with(key kmsg.Key, version int16, part func()) {
+	other := s.versions
+	s.versions = maps.Clone(other)
+	s.versions[key] = version
+	part()
+	s.versions = other
+}
+
+// record keeps an answer for the comparison, unless the step has no name.
+func (s *session) record(name string, req kmsg.Request, answer any) {
+	if name == "" {
+		return
+	}
+	if slices.ContainsFunc(s.steps, func(earlier step) bool { return earlier.name == name }) {
+		s.t.Fatalf("two steps are called %q", name)
+	}
+	s.steps = append(s.steps, step{name, apiVersion{kmsg.Key(req.Key()), req.GetVersion()}, answer})
+}
+
+func (s *session) send(conn *brokertest.Client, req kmsg.Request) {
+	req.SetVersion(s.versions[kmsg.Key(req.Key())])
+	if err := conn.Send(req); err != nil {
+		s.t.Fatalf("send %s to %s: %v", kmsg.NameForKey(req.Key()), s, err)
+	}
+}
+
+// receive returns an empty response if the server closed the connection.
+func (s *session) receive(conn *brokertest.Client, name string, req kmsg.Request) kmsg.Response {
+	resp, err := conn.Receive(req)
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
+		s.record(name, req, nil)
+		s.conn = brokertest.Dial(s.t, s.server.address)
+		return req.ResponseKind()
+	case err != nil:
+		s.t.Fatalf("%s gave no answer to %s v%d, %q: %v", s, kmsg.NameForKey(req.Key()), req.GetVersion(), name, err)
+	}
+	s.record(name, req, resp)
+	return resp
+}
+
+func (s *session) String() string {
+	if s.server.lags {
+		return "Kafka"
+	}
+	return "Shadowlog"
+}
+
+// ask is one step of a script. A step with no name is not compared.
+func (s *session) ask(name string, req kmsg.Request) kmsg.Response {
+	s.send(s.conn, req)
+	resp := s.receive(s.conn, name, req)
+	switch kmsg.Key(req.Key()) {
+	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs:
+		s.settle()
+	}
+	return resp
+}
+
+func ask[R kmsg.Response](s *session, name string, req kmsg.Request) R { return s.ask(name, req).(R) }
+
+// askUntil repeats a request until its answer is the awaited one, and compares only that.
+func askUntil[R kmsg.Response](s *session, name string, req kmsg.Request, done func(R) bool) R {
+	for deadline := time.Now().Add(brokertest.Patience); ; time.Sleep(10 * time.Millisecond) {
+		resp := ask[R](s, "", req)
+		if done(resp) {
+			s.record(name, req, resp)
+			return resp
+		}
+		if time.Now().After(deadline) {
+			s.t.Fatalf("%s still answers %s %q with %s", s, kmsg.NameForKey(req.Key()), name, s.render(step{answer: resp}))
+		}
+	}
+}
+
+// begin sends a request that the server will hold, on a connection of its own. What it returns waits for the answer.
+func begin[R kmsg.Response](s *session, name string, req kmsg.Request) (finish func() R) {
+	conn := brokertest.Dial(s.t, s.server.address)
+	s.send(conn, req)
+	return func() R { return s.receive(conn, name, req).(R) }
+}
+
+// settle waits until Kafka's broker has applied all that its controller has committed. A change shows before it is fully
+// applied, but not before the one ahead of it is, hence two. Shadowlog gets no such wait.
+func (s *session) settle() {
+	for i := 0; s.server.lags && i < 2; i++ {
+		s.server.mu.Lock()
+		s.server.barriers++
+		mark := s.server.barriers
+		req := alterIncrementally(kmsg.ConfigResourceTypeTopic, barrierTopic, set("segment.jitter.ms", strconv.Itoa(mark)))
+		_, err := brokertest.Try[kmsg.Response](s.conn, req)
+		if s.server.mu.Unlock(); err != nil {
+			s.t.Fatal(err)
+		}
+		askUntil(s, "", describeConfigs(kmsg.ConfigResourceTypeTopic, barrierTopic, "segment.jitter.ms"), func(r *kmsg.DescribeConfigsResponse) bool {
+			value := first(first(r.Resources).Configs).Value
+			if value == nil {
+				return false
+			}
+			shown, _ := strconv.Atoi(*value)
+			return shown >= mark
+		})
+	}
+}
+
+// first lets a script go on past an answer that lacks what it expects. The comparison reports that answer.
+func first[T any](list []T) (item T) {
+	if len(list) > 0 {
+		return list[0]
+	}
+	return item
+}
+
+// edited returns a request after a change to it.
+func edited[R kmsg.Request](req R, edit func(R)) R {
+	edit(req)
+	return req
+}
