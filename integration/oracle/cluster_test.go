@@ -83,7 +83,7 @@ func describingQuorum(s *session) {
 	for _, t := range resp.Topics {
 		for i := range t.Partitions {
 			p := &t.Partitions[i]
-			s.epoch, p.HighWatermark = p.LeaderEpoch, min(p.HighWatermark, 1)
+			p.LeaderEpoch, p.HighWatermark = min(p.LeaderEpoch, 1), min(p.HighWatermark, 1)
 			for j := range p.CurrentVoters {
 				p.CurrentVoters[j].LogEndOffset = min(p.CurrentVoters[j].LogEndOffset, 1)
 			}

@@ -74,7 +74,7 @@ func alteringConfigs(s *session) {
 	s.ask("one good value and one bad", alterConfigs(ofTopic, t, "delete.retention.ms", "7000", "segment.ms", "soon"))
 	s.ask("one setting twice", alterConfigs(ofTopic, t, "segment.ms", "1000", "segment.ms", "2000"))
 	s.ask("a null value", edited(alterConfigs(ofTopic, t, "segment.ms", ""), func(r *kmsg.AlterConfigsRequest) { r.Resources[0].Configs[0].Value = nil }))
-	s.ask("one topic twice", edited(alterConfigs(ofTopic, t), func(r *kmsg.AlterConfigsRequest) { r.Resources = append(r.Resources, r.Resources[0]) }))
+	// One topic twice is not here, since Kafka never answers it.
 	s.ask("what was changed", describeConfigs(ofTopic, t, "segment.ms", "delete.retention.ms"))
 	s.ask("unknown topic", alterConfigs(ofTopic, s.name("unknown"), "segment.ms", "1000"))
 	s.ask("no name", alterConfigs(ofTopic, "", "segment.ms", "1000"))

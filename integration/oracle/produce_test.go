@@ -90,11 +90,11 @@ func (s *session) lookUpQuietly(t topic) topic {
 func producingBadBatches(s *session) {
 	flipped := batchOf()
 	flipped[len(flipped)-2] ^= 1
+	// Null records are not here, since Kafka never answers them.
 	cases := []struct {
 		name  string
 		batch []byte
 	}{
-		{"null", nil},
 		{"empty", []byte{}},
 		{"a few bytes", []byte("short")},
 		{"cut short", batchOf()[:65]},

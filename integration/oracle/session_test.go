@@ -25,6 +25,8 @@ type server struct {
 	lags     bool
 	mu       sync.Mutex
 	barriers int
+	// Kafka checks transactional writes that arrive together in one request, and one's version or fault then changes the others' errors.
+	verifying sync.Mutex
 }
 
 const barrierTopic = "s0-barrier"
@@ -41,7 +43,7 @@ func connect(t *testing.T, address string, lags bool) *server {
 	}
 	srv := &server{address: address, lags: lags}
 	s := newSession(t, srv, "s0-", versions)
-	s.conn.Create(barrierTopic, 1)
+	s.ask("", createTopics(topicSpec(barrierTopic, 1, 1)))
 	srv.clusterID = ask[*kmsg.DescribeClusterResponse](s, "", kmsg.NewPtrDescribeClusterRequest()).ClusterID
 	for _, kind := range []int8{groupCoordinator, transactionCoordinator} {
 		askUntil(s, "", findCoordinator(kind, "any"), func(r *kmsg.FindCoordinatorResponse) bool { return first(r.Coordinators).ErrorCode == 0 })
@@ -141,6 +143,10 @@ func (s *session) String() string {
 
 // ask is one step of a script. A step with no name is not compared.
 func (s *session) ask(name string, req kmsg.Request) kmsg.Response {
+	if s.server.lags && asksCoordinator(req) {
+		s.server.verifying.Lock()
+		defer s.server.verifying.Unlock()
+	}
 	s.send(s.conn, req)
 	resp := s.receive(s.conn, name, req)
 	switch kmsg.Key(req.Key()) {
@@ -148,6 +154,11 @@ func (s *session) ask(name string, req kmsg.Request) kmsg.Response {
 		s.settle()
 	}
 	return resp
+}
+
+func asksCoordinator(req kmsg.Request) bool {
+	produce, is := req.(*kmsg.ProduceRequest)
+	return is && produce.TransactionID != nil || req.Key() == kmsg.TxnOffsetCommit.Int16()
 }
 
 func ask[R kmsg.Response](s *session, name string, req kmsg.Request) R { return s.ask(name, req).(R) }

@@ -145,6 +145,19 @@ var identities = []string{
 	".ApiKey", ".NodeID", ".ProducerID",
 }
 
+func (t tree) identity() (name string) {
+	for _, field := range identities {
+		switch value := t.children[field].value; value {
+		case "", "null", "no ID":
+		case `""`:
+			name = value
+		default:
+			return strings.TrimPrefix(value, "ID of ")
+		}
+	}
+	return name
+}
+
 var (
 	// The order of these lists has a meaning.
 	ordered = []string{"AbortedTransactions", "ConfigSynonyms", "Replicas"}
@@ -175,17 +188,12 @@ func (s *session) list(field string, v reflect.Value) tree {
 	}
 	t := tree{children: map[string]tree{}}
 	for i, item := range items {
-		name := strconv.Itoa(i)
-		for _, identity := range identities {
-			if value := item.children[identity].value; !slices.Contains([]string{"", `""`, "null", "no ID"}, value) {
-				name = value
-				break
-			}
-		}
+		name := cmp.Or(item.identity(), strconv.Itoa(i))
 		for t.children["["+name+"]"].children != nil {
 			name += " again"
 		}
-		if !foreign.MatchString(name) {
+		// Some rounds share the group with the empty ID.
+		if shared := name == `""` && v.Type() == reflect.TypeFor[[]kmsg.ListGroupsResponseGroup](); !shared && !foreign.MatchString(name) {
 			t.children["["+name+"]"] = item
 		}
 	}
