@@ -100,7 +100,6 @@ func producingBadBatches(s *session) {
 		{"cut short", batchOf()[:65]},
 		{"a wrong checksum", flipped},
 		{"two batches", slices.Concat(batchOf(), batchOf())},
-		{"bytes after the batch", append(batchOf(), 1, 2, 3)},
 		{"magic 1", batchOf(func(b *kmsg.RecordBatch) { b.Magic = 1 })},
 		{"magic 3", batchOf(func(b *kmsg.RecordBatch) { b.Magic = 3 })},
 		{"no records", batchOf(func(b *kmsg.RecordBatch) { b.Records, b.NumRecords, b.LastOffsetDelta = nil, 0, -1 })},
@@ -116,12 +115,11 @@ func producingBadBatches(s *session) {
 		{"a producer and no sequence", batchOf(batchtest.Producer(1<<40, 0, -1))},
 	}
 	t := s.newTopic("t", 1)
-	stored := int64(0)
 	for _, c := range cases {
-		answer := first(first(ask[*kmsg.ProduceResponse](s, c.name, produce(t, 0, c.batch)).Topics).Partitions)
-		stored = max(stored, answer.BaseOffset)
+		s.ask(c.name, produce(t, 0, c.batch))
 	}
-	s.ask("the last that was stored", fetch(from{t, 0, stored}))
+	s.ask("what was stored", fetch(from{t, 0, 0}))
+	s.ask("bytes after the batch", produce(t, 0, append(batchOf(), 1, 2, 3)))
 }
 
 func producingUnderRules(s *session) {

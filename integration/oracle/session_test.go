@@ -149,11 +149,20 @@ func (s *session) ask(name string, req kmsg.Request) kmsg.Response {
 	}
 	s.send(s.conn, req)
 	resp := s.receive(s.conn, name, req)
-	switch kmsg.Key(req.Key()) {
-	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs:
+	if changesMetadata(req) {
 		s.settle()
 	}
 	return resp
+}
+
+func changesMetadata(req kmsg.Request) bool {
+	switch r := req.(type) {
+	case *kmsg.IncrementalAlterConfigsRequest:
+		return !r.ValidateOnly
+	case *kmsg.CreateTopicsRequest, *kmsg.DeleteTopicsRequest, *kmsg.CreatePartitionsRequest, *kmsg.AlterConfigsRequest:
+		return true
+	}
+	return false
 }
 
 func asksCoordinator(req kmsg.Request) bool {

@@ -3,6 +3,7 @@
 package oracle
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -236,7 +237,9 @@ func committingInTransactions(s *session) {
 	s.ask("the old offset shows", fetchOffsets(group, t, 0, 1))
 	s.ask("stable offsets are refused", stable(fetchOffsets(group, t, 0, 1)))
 	s.ask("all stable offsets", stable(fetchAllOffsets(group)))
-	s.with(kmsg.OffsetFetch, 7, func() { s.ask("stable offsets of one group", stable(fetchOffsets(group, t, 0))) })
+	for version := int16(7); version <= 9; version++ {
+		s.with(kmsg.OffsetFetch, version, func() { s.ask(fmt.Sprint("stable offsets at version ", version), stable(fetchOffsets(group, t, 0))) })
+	}
 	p.end("", commit)
 	s.ask("after a commit", stable(fetchOffsets(group, t, 0, 1)))
 	p.commitOffset("", outsider, t, 0, 3)
