@@ -202,7 +202,7 @@ func joiningBadly(s *session) {
 		s.ask("b leaves before it joins", b.leave())
 		s.ask("b joins too late", b.joinRequest())
 	}
-	s.ask("a is undisturbed", a.heartbeat())
+	s.ask("a's heartbeat in the end", a.heartbeat())
 }
 
 func restartingStaticMembers(s *session) {

@@ -40,7 +40,7 @@ func describingConfigs(s *session) {
 	s.ask("a topic with synonyms", withSynonyms(describeConfigs(ofTopic, t.name)))
 	s.ask("with documentation", edited(describeConfigs(ofTopic, t.name, "segment.ms"), func(r *kmsg.DescribeConfigsRequest) { r.IncludeDocumentation = true }))
 	s.ask("some settings", describeConfigs(ofTopic, t.name, "segment.ms", "no.such"))
-	s.ask("an empty list of settings", describeConfigs(ofTopic, t.name, []string{}...))
+	s.ask("a topic, with an empty list of settings", describeConfigs(ofTopic, t.name, []string{}...))
 	s.ask("an internal topic", describeConfigs(ofTopic, offsetsTopic.name, "cleanup.policy", "compression.type", "segment.bytes"))
 	s.ask("unknown topic", describeConfigs(ofTopic, s.name("unknown")))
 	s.ask("a bad name", describeConfigs(ofTopic, s.name("a b")))

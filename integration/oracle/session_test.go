@@ -22,14 +22,10 @@ import (
 type server struct {
 	address, clusterID string
 	// lags is true of Kafka, whose broker learns of a change only after its controller has answered.
-	lags     bool
-	mu       sync.Mutex
-	barriers int
+	lags bool
 	// Kafka checks transactional writes that arrive together in one request, and one's version or fault then changes the others' errors.
 	verifying sync.Mutex
 }
-
-const barrierTopic = "s0-barrier"
 
 // connect returns once the server has its internal topics, and every coordinator has loaded.
 func connect(t *testing.T, address string, lags bool) *server {
@@ -43,7 +39,6 @@ func connect(t *testing.T, address string, lags bool) *server {
 	}
 	srv := &server{address: address, lags: lags}
 	s := newSession(t, srv, "s0-", versions)
-	s.ask("", createTopics(topicSpec(barrierTopic, 1, 1)))
 	srv.clusterID = ask[*kmsg.DescribeClusterResponse](s, "", kmsg.NewPtrDescribeClusterRequest()).ClusterID
 	for _, kind := range []int8{groupCoordinator, transactionCoordinator} {
 		askUntil(s, "", findCoordinator(kind, "any"), func(r *kmsg.FindCoordinatorResponse) bool { return first(r.Coordinators).ErrorCode == 0 })
@@ -70,6 +65,7 @@ type session struct {
 	prefix   string
 	versions map[kmsg.Key]int16
 	steps    []step
+	barriers int
 
 	// These give the script's names for what the server chose.
 	topicIDs  map[[16]byte]string
@@ -196,22 +192,15 @@ func begin[R kmsg.Response](s *session, name string, req kmsg.Request) (finish f
 // settle waits until Kafka's broker has applied all that its controller has committed. A change shows before it is fully
 // applied, but not before the one ahead of it is, hence two. Shadowlog gets no such wait.
 func (s *session) settle() {
+	// The changes are to a group that no script sees.
+	const setting, least = "consumer.session.timeout.ms", 45_000
 	for i := 0; s.server.lags && i < 2; i++ {
-		s.server.mu.Lock()
-		s.server.barriers++
-		mark := s.server.barriers
-		req := alterIncrementally(kmsg.ConfigResourceTypeTopic, barrierTopic, set("segment.jitter.ms", strconv.Itoa(mark)))
-		_, err := brokertest.Try[kmsg.Response](s.conn, req)
-		if s.server.mu.Unlock(); err != nil {
-			s.t.Fatal(err)
-		}
-		askUntil(s, "", describeConfigs(kmsg.ConfigResourceTypeTopic, barrierTopic, "segment.jitter.ms"), func(r *kmsg.DescribeConfigsResponse) bool {
+		s.barriers++
+		group, mark := "s0-"+s.prefix, strconv.Itoa(least+s.barriers)
+		brokertest.Ask[kmsg.Response](s.conn, alterIncrementally(ofGroup, group, set(setting, mark)))
+		askUntil(s, "", describeConfigs(ofGroup, group, setting), func(r *kmsg.DescribeConfigsResponse) bool {
 			value := first(first(r.Resources).Configs).Value
-			if value == nil {
-				return false
-			}
-			shown, _ := strconv.Atoi(*value)
-			return shown >= mark
+			return value != nil && *value == mark
 		})
 	}
 }
