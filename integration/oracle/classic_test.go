@@ -11,6 +11,7 @@ var classicScripts = []script{
 	{"classic group", everyVersionOf(kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.LeaveGroup, kmsg.DescribeGroups, kmsg.ListGroups), rebalancing},
 	{"bad joins", everyVersionOf(kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.LeaveGroup, kmsg.DescribeGroups), joiningBadly},
 	{"static members", spans{kmsg.JoinGroup: since(5), kmsg.SyncGroup: since(3), kmsg.Heartbeat: since(3), kmsg.LeaveGroup: since(3)}, restartingStaticMembers},
+	{"static members in a rebalance", nil, restartingInRebalances},
 	{"protocol choice", nil, choosingProtocols},
 }
 
@@ -238,6 +239,27 @@ func restartingStaticMembers(s *session) {
 	s.ask("a heartbeat without the instance", newA.but(func(m *member) { m.instance = nil }).heartbeat())
 	s.ask("remove by instance", &kmsg.LeaveGroupRequest{Group: a.group, Members: []kmsg.LeaveGroupRequestMember{{InstanceID: b.instance}, {InstanceID: unknown.instance}}})
 	s.ask("which starts a rebalance", newA.heartbeat())
+}
+
+func restartingInRebalances(s *session) {
+	t := s.newTopic("t", 1)
+	static := func(name string, topics ...topic) *member {
+		return s.newMember("g", name, topics...).but(func(m *member) { m.instance = new("one") })
+	}
+	a, second := static("a", t), static("the second a", t)
+	a.join("")
+	second.join("a restart before the assignment")
+	s.ask("the first one's sync", a.sync(nil))
+	s.ask("", second.sync(plan{second: assignment(t, 0)}))
+	third := static("the third a")
+	third.join("a restart with another subscription")
+	s.ask("its sync", third.sync(nil))
+	s.ask("the group", describeGroups(a.group))
+	fourth := static("the fourth a")
+	fourth.protocols = []string{"sticky", "range"}
+	fourth.join("a restart that prefers another protocol")
+	s.ask("it leaves", fourth.leave())
+	s.ask("empty", describeGroups(a.group))
 }
 
 func choosingProtocols(s *session) {

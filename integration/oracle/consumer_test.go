@@ -11,6 +11,7 @@ var consumerScripts = []script{
 	{"bad heartbeats", everyVersionOf(kmsg.ConsumerGroupHeartbeat, kmsg.ConsumerGroupDescribe), heartbeatingBadly},
 	{"static consumers", everyVersionOf(kmsg.ConsumerGroupHeartbeat), restartingStaticConsumers},
 	{"subscriptions", nil, subscribing},
+	{"mixed group", nil, mixingProtocols},
 	{"change of protocol", nil, changingProtocol},
 }
 
@@ -231,4 +232,25 @@ func changingProtocol(s *session) {
 	d.send("", d.join(t))
 	s.ask("", d.heartbeatAt(-1))
 	s.newMember("emptied", "e", t).join("a classic member joins an empty consumer group")
+}
+
+func mixingProtocols(s *session) {
+	t, z := s.newTopic("t", 2), s.newConsumer("g", "z")
+	z.send("", z.join(t))
+	old := s.newMember("g", "old", t)
+	s.ask("another protocol type", old.but(func(m *member) { m.kind = "connect" }).joinRequest())
+	old.join("a classic member joins")
+	s.ask("its share is not free yet", old.sync(nil))
+	z.send("the consumer is told to give it up", z.heartbeat())
+	z.send("the consumer lets go", z.owning(t, 1))
+	s.ask("the classic member is told to join again", old.heartbeat())
+	old.join("it joins again")
+	s.ask("it gets its share", old.sync(nil))
+	s.ask("a heartbeat", old.heartbeat())
+	s.ask("a heartbeat of the last generation", old.but(stale).heartbeat())
+	s.ask("a commit of a generation to come", old.but(ahead).commit(t, 0, 1))
+	s.ask("an unknown classic member", old.but(stranger).heartbeat())
+	s.ask("the group", describeConsumers(z.group))
+	s.ask("the classic member leaves", old.leave())
+	z.send("the consumer gets both", z.heartbeat())
 }

@@ -76,11 +76,18 @@ func fetching(s *session) {
 	withPartition("an earlier epoch", 4, func(p *kmsg.FetchRequestTopicPartition) { p.CurrentLeaderEpoch = staleEpoch })
 	withPartition("the last fetched epoch agrees", 4, func(p *kmsg.FetchRequestTopicPartition) { p.LastFetchedEpoch = s.epoch })
 	withPartition("the last fetched epoch ends earlier", 9, func(p *kmsg.FetchRequestTopicPartition) { p.LastFetchedEpoch = s.epoch })
+	withPartition("the last fetched epoch is to come", 4, func(p *kmsg.FetchRequestTopicPartition) { p.LastFetchedEpoch = s.epoch + 1 })
+	s.ask("from another broker", edited(fetch(from{t, 0, 4}), func(r *kmsg.FetchRequest) {
+		if r.ReplicaID = 7; s.at(kmsg.Fetch, 15) {
+			r.ReplicaState.ID = 7
+		}
+	}))
 
 	waiting := func(millis int32, places ...from) *kmsg.FetchRequest {
 		return edited(fetch(places...), func(r *kmsg.FetchRequest) { r.MaxWaitMillis, r.MinBytes = millis, 1 })
 	}
 	s.ask("a wait that runs out", waiting(20, from{t, 2, 0}))
+	s.ask("too few bytes in time", edited(waiting(20, from{t, 0, 4}), func(r *kmsg.FetchRequest) { r.MinBytes = 1 << 20 }))
 	s.ask("an error ends a wait", waiting(600_000, from{t, 2, 0}, from{t, 0, 99}))
 	finish := begin[*kmsg.FetchResponse](s, "a record ends a wait", waiting(600_000, from{t, 2, 0}))
 	s.ask("", produce(t, 2, batchOf(batchtest.Compressed(kgo.ZstdCompression()))))

@@ -141,6 +141,7 @@ func producingUnderRules(s *session) {
 	s.ask("LogAppendTime, compressed", produce(stamped, 0, batchOf(batchtest.Compressed(kgo.GzipCompression()))))
 	s.ask("what was stamped", fetch(from{stamped, 0, 0}))
 	s.ask("a stamped record by time", listOffsets(stamped, 0, past+5))
+	s.ask("LogAppendTime has no limits", produce(stamped, 0, timed(3*hour)))
 }
 
 func producingIdempotently(s *session) {
