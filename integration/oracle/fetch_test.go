@@ -46,6 +46,15 @@ func committedOnly(req *kmsg.FetchRequest) *kmsg.FetchRequest {
 	return req
 }
 
+// dropEnds is for a fetch that races with a write. Kafka notes the log's ends before it reads, so they may be behind its records.
+func dropEnds(resp *kmsg.FetchResponse) {
+	for _, t := range resp.Topics {
+		for i := range t.Partitions {
+			t.Partitions[i].HighWatermark, t.Partitions[i].LastStableOffset = 0, 0
+		}
+	}
+}
+
 func fetching(s *session) {
 	t := s.newTopic("t", 3)
 	for _, partition := range []int32{0, 0, 0, 1} {
@@ -91,7 +100,7 @@ func fetching(s *session) {
 	s.ask("an error ends a wait", waiting(600_000, from{t, 2, 0}, from{t, 0, 99}))
 	finish := begin[*kmsg.FetchResponse](s, "a record ends a wait", waiting(600_000, from{t, 2, 0}))
 	s.ask("", produce(t, 2, batchOf(batchtest.Compressed(kgo.ZstdCompression()))))
-	finish()
+	dropEnds(finish())
 
 	s.ask("a topic that is set to zstd", fetch(from{s.newTopic("zstd", 1, "compression.type", "zstd"), 0, 0}))
 }

@@ -47,6 +47,8 @@ func connect(t *testing.T, address string, lags bool) *server {
 	askUntil(s, "", kmsg.NewPtrListGroupsRequest(), func(r *kmsg.ListGroupsResponse) bool { return r.ErrorCode == 0 })
 	askUntil(s, "", kmsg.NewPtrListTransactionsRequest(), func(r *kmsg.ListTransactionsResponse) bool { return r.ErrorCode == 0 })
 	askUntil(s, "", kmsg.NewPtrInitProducerIDRequest(), func(r *kmsg.InitProducerIDResponse) bool { return r.ErrorCode == 0 })
+	// All rounds share the group with the empty ID, so it must not matter which comes first.
+	s.ask("", s.newMember("", "").but(func(m *member) { m.group = "" }).commit(s.newTopic("t", 1), 0, 0))
 	return srv
 }
 

@@ -259,7 +259,7 @@ func readingInIsolation(s *session) {
 		r.MaxWaitMillis, r.MinBytes = 600_000, 1
 	}))
 	p.end("", commit)
-	waited()
+	dropEnds(waited())
 
 	other := s.newTopic("other", 1)
 	q.write("", other, 0)
