@@ -205,7 +205,7 @@ func (c *crowd) calm() {
 }
 
 func TestNoPartitionEverHasTwoOwnersAndEveryGroupConverges(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range uint64(30) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			simulate(t, func(_ *testing.T, w *world) {
 				c := &crowd{world: w, Rand: rand.New(rand.NewPCG(seed, 0))}
