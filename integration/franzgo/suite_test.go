@@ -22,6 +22,7 @@ var full = flag.Bool("full", false, "send the suite's own 500,000 records throug
 const (
 	suite        = "github.com/twmb/franz-go/pkg/kgo"
 	shortRecords = "10000"
+	fullRecords  = "500000"
 	// shownLines is how much of a failed test's output is repeated.
 	shownLines = 40
 
@@ -65,21 +66,24 @@ func mustPass() []string {
 // outcome is what go test said of one test. The package's own has an empty name.
 type outcome struct {
 	verdict string
+	seconds float64
 	output  []string
 }
 
 func (o *outcome) tail() string { return strings.Join(o.output[max(0, len(o.output)-shownLines):], "") }
 
 func runSuite(t *testing.T, c *harness.Cluster) map[string]*outcome {
+	timeout, records := "5m", shortRecords
+	if *full {
+		timeout, records = "40m", fullRecords
+	}
 	// The suite's tests mostly wait, so more run at once than there are cores.
 	cmd := exec.CommandContext(t.Context(), "go", "test", "-json", "-count=1", "-vet=off", "-parallel=16",
-		"-timeout="+map[bool]string{false: "5m", true: "40m"}[*full], "-skip=^("+strings.Join(excluded, "|")+")$", suite)
+		"-timeout="+timeout, "-skip=^("+strings.Join(excluded, "|")+")$", suite)
 	// A developer's own settings could name other brokers.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "KGO_") })
-	cmd.Env = append(cmd.Env, "KGO_SEEDS="+strings.Join(c.Addresses(), ","), fmt.Sprint("KGO_TEST_RF=", len(c.Nodes)), "KGO_LOG_LEVEL=none")
-	if !*full {
-		cmd.Env = append(cmd.Env, "KGO_TEST_RECORDS="+shortRecords)
-	}
+	cmd.Env = append(cmd.Env, "KGO_SEEDS="+strings.Join(c.Addresses(), ","), fmt.Sprint("KGO_TEST_RF=", len(c.Nodes)), "KGO_LOG_LEVEL=none",
+		"KGO_TEST_RECORDS="+records, "GOPROXY=off") // building this test has fetched every module that the suite needs
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
@@ -88,7 +92,10 @@ func runSuite(t *testing.T, c *harness.Cluster) map[string]*outcome {
 	}
 	outcomes := map[string]*outcome{}
 	for events := json.NewDecoder(bytes.NewReader(out)); events.More(); {
-		var event struct{ Action, Test, Output string }
+		var event struct {
+			Action, Test, Output string
+			Elapsed              float64
+		}
 		if err := events.Decode(&event); err != nil {
 			t.Fatal(err)
 		}
@@ -97,7 +104,7 @@ func runSuite(t *testing.T, c *harness.Cluster) map[string]*outcome {
 		}
 		switch o := outcomes[event.Test]; event.Action {
 		case "pass", "fail", "skip":
-			o.verdict = event.Action
+			o.verdict, o.seconds = event.Action, event.Elapsed
 		case "output", "build-output":
 			o.output = append(o.output, event.Output)
 		}
@@ -119,8 +126,10 @@ func checkSuite(t *testing.T, nodes int) {
 		}
 	}
 	for _, name := range mustPass() {
-		if outcomes[name] == nil {
+		if o := outcomes[name]; o == nil {
 			t.Errorf("%s did not run", name)
+		} else {
+			t.Logf("%s: %s in %.0f s", name, o.verdict, o.seconds)
 		}
 	}
 	t.Logf("excluded, since they use no broker and dial a port that is not theirs: %s", strings.Join(excluded, ", "))
