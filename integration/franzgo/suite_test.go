@@ -26,6 +26,9 @@ const (
 	// shownLines is how much of a failed test's output is repeated.
 	shownLines = 40
 
+	racyTest  = "Test848RegexBrokerResolves"
+	racyTries = 10
+
 	noSASL        = "there is no SASL"
 	noShareGroups = "there are no share groups"
 )
@@ -56,7 +59,7 @@ var excluded = []string{
 
 // mustPass guards against a run that passes because it left out the groups, the transactions or KIP-848.
 func mustPass() []string {
-	names := []string{"TestGroupSimple/classic", "TestGroupSimple/848", "Test848RegexBrokerResolves"}
+	names := []string{"TestGroupSimple/classic", "TestGroupSimple/848", racyTest}
 	for _, balancer := range []string{"range", "cooperative-sticky", "range/848", "sticky/848", "cooperative-sticky/static", "sticky/848/static"} {
 		names = append(names, "TestGroupETL/"+balancer, "TestTxnEtl/"+balancer)
 	}
@@ -72,14 +75,15 @@ type outcome struct {
 
 func (o *outcome) tail() string { return strings.Join(o.output[max(0, len(o.output)-shownLines):], "") }
 
-func runSuite(t *testing.T, c *harness.Cluster) map[string]*outcome {
+// runSuite runs the tests that match a pattern. The outcomes say whether they passed.
+func runSuite(t *testing.T, c *harness.Cluster, pattern string) map[string]*outcome {
 	timeout, records := "5m", shortRecords
 	if *full {
 		timeout, records = "40m", fullRecords
 	}
 	// The suite's tests mostly wait, so more run at once than there are cores.
 	cmd := exec.CommandContext(t.Context(), "go", "test", "-json", "-count=1", "-vet=off", "-parallel=16",
-		"-timeout="+timeout, "-skip=^("+strings.Join(excluded, "|")+")$", suite)
+		"-timeout="+timeout, "-run="+pattern, "-skip=^("+strings.Join(excluded, "|")+")$", suite)
 	// A developer's own settings could name other brokers.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "KGO_") })
 	cmd.Env = append(cmd.Env, "KGO_SEEDS="+strings.Join(c.Addresses(), ","), fmt.Sprint("KGO_TEST_RF=", len(c.Nodes)), "KGO_LOG_LEVEL=none",
@@ -88,7 +92,7 @@ func runSuite(t *testing.T, c *harness.Cluster) map[string]*outcome {
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		t.Errorf("go test: %v\n%s", err, &stderr)
+		t.Logf("go test: %v\n%s", err, &stderr)
 	}
 	outcomes := map[string]*outcome{}
 	for events := json.NewDecoder(bytes.NewReader(out)); events.More(); {
@@ -112,9 +116,31 @@ func runSuite(t *testing.T, c *harness.Cluster) map[string]*outcome {
 	return outcomes
 }
 
+// lostItsRace tells a race in the suite from a broker's fault. The test polls until it has seen two topics, and wants
+// them to be its own two. But it subscribes to __consumer_offsets as well, whose records may come first from another
+// node. Nothing else ends its polling before its timeout.
+func lostItsRace(o *outcome) bool {
+	const pollSeconds = 30
+	return o != nil && o.verdict == "fail" && o.seconds < pollSeconds && strings.Contains(o.tail(), "did not consume from")
+}
+
+// runAll repeats racyTest while it loses its race. It must still pass.
+func runAll(t *testing.T, c *harness.Cluster) map[string]*outcome {
+	outcomes := runSuite(t, c, "")
+	for try := 1; try < racyTries && lostItsRace(outcomes[racyTest]); try++ {
+		t.Logf("%s met __consumer_offsets before its own topics, and runs again", racyTest)
+		again := runSuite(t, c, "^"+racyTest+"$")
+		if outcomes[racyTest] = again[racyTest]; again[racyTest] == nil {
+			t.Fatalf("%s did not run again", racyTest)
+		}
+		outcomes[""] = again[""]
+	}
+	return outcomes
+}
+
 func checkSuite(t *testing.T, nodes int) {
 	t.Parallel()
-	outcomes, passed := runSuite(t, harness.StartCluster(t, nodes)), 0
+	outcomes, passed := runAll(t, harness.StartCluster(t, nodes)), 0
 	for _, name := range slices.Sorted(maps.Keys(outcomes)) {
 		switch o := outcomes[name]; {
 		case o.verdict == "pass":
