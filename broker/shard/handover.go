@@ -23,7 +23,9 @@ import (
 // Only a closed and archived partition is given away. The pause is for availability: it lets steps 2 and 3 go
 // without the bucket, and can be called off at any time.
 const (
-	maxPause = 3 * time.Second
+	// A pause may last twice as long as archiving has just taken, within these bounds. With a fixed limit, a slow
+	// bucket would never let a busy partition go.
+	usualPause, maxPause = 3 * time.Second, 20 * time.Second
 	// After a pause that came to nothing, writes go on for this long.
 	pauseRetry = 5 * time.Second
 	giveWait   = time.Second
@@ -71,20 +73,22 @@ func (s *Shard) handOver(ctx context.Context, view *cluster.View) (again bool, _
 	if len(moves) == 0 {
 		return again, nil
 	}
+	began := time.Now()
 	if !s.isArchived(ids) {
 		if err := s.flush(ctx); err != nil {
 			return false, err
 		}
 	}
-	if err := s.pauseAndSwitch(ctx, moves, ids); err != nil && ctx.Err() == nil {
+	limit := min(max(usualPause, 2*time.Since(began)), maxPause)
+	if err := s.pauseAndSwitch(ctx, moves, ids, limit); err != nil && ctx.Err() == nil {
 		s.opts.Group.Logger.Warn("a hand-over is put off, and its partitions take writes again", "partitions", len(moves), "error", err)
 		wake.Sleep(ctx, pauseRetry)
 	}
 	return true, nil
 }
 
-func (s *Shard) pauseAndSwitch(ctx context.Context, moves []cluster.Placed, ids []shadowindex.PartitionID) error {
-	ctx, cancel := context.WithTimeout(ctx, maxPause)
+func (s *Shard) pauseAndSwitch(ctx context.Context, moves []cluster.Placed, ids []shadowindex.PartitionID, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	paused := make(map[shadowindex.PartitionID]bool, len(ids))
 	for _, id := range ids {
