@@ -7,7 +7,7 @@ TAGS := disable_grpc_modules
 override GOFLAGS += -tags=$(TAGS)
 export GOFLAGS
 
-.PHONY: build run demo test test-race test-race-broker test-integration test-crash chaos fuzz bench lint clean
+.PHONY: build run demo tools test test-race test-race-all test-integration test-integration-long test-crash chaos fuzz bench lint clean
 
 build:
 	$(GO) build -o bin/shadowlog ./cmd/shadowlog
@@ -22,17 +22,29 @@ demo: build
 test:
 	$(GO) test ./...
 
-# The race detector needs a C compiler.
+# The race detector needs a C compiler. It runs on the packages that share state between goroutines.
+RACY := ./broker/rpc ./broker/transport ./broker/txn ./broker/group ./broker/kafka ./archiver/audit ./internal/buffer
 test-race:
-	CGO_ENABLED=1 $(GO) test -race $$($(GO) list ./... | grep -v -e /integration -e '/broker$$')
+	CGO_ENABLED=1 $(GO) test -race $(RACY)
+	CGO_ENABLED=1 $(GO) test -race ./broker -run 'Transaction|Commit|Replica'
 
-# Whole nodes under the race detector take too long for .ci/run, even with fewer crashes.
-test-race-broker:
-	CGO_ENABLED=1 $(GO) test -race -timeout 30m ./broker -crashes 100
+test-race-all:
+	CGO_ENABLED=1 $(GO) test -race -timeout 0 $$($(GO) list ./... | grep -v -e /integration -e '/broker$$')
+	CGO_ENABLED=1 $(GO) test -race -timeout 0 ./broker -crashes 100
 
-test-integration: build
+INTEGRATION := SHADOWLOG_BINARY=bin/shadowlog $(GO) test -count 1 -tags $(TAGS),integration
+tools: build
 	scripts/install-tools.sh
-	SHADOWLOG_BINARY=bin/shadowlog $(GO) test -count 1 -timeout 15m -tags $(TAGS),integration ./integration/...
+
+# The tour of faults runs alone, since it takes both cores and counts a slow recovery as a failure.
+test-integration: tools
+	$(INTEGRATION) -skip SuitePassesOnThreeNodes $(addprefix ./integration/,. franzgo oracle clients tools)
+	$(INTEGRATION) -skip IsCaught ./integration/chaos
+
+test-integration-long: tools
+	$(INTEGRATION) -timeout 0 -p 1 ./integration/streams ./integration/connect
+	$(INTEGRATION) -timeout 0 -run IsCaught ./integration/chaos
+	$(INTEGRATION) -timeout 0 ./integration/franzgo -args -full
 
 CRASHES ?= 20000
 SEED ?= $(shell date +%s)

@@ -9,10 +9,6 @@ import (
 	"shadowlog/archiver"
 	"shadowlog/internal/vfs"
 	"shadowlog/remote"
-	"shadowlog/remote/azure"
-	"shadowlog/remote/file"
-	"shadowlog/remote/gcs"
-	"shadowlog/remote/s3"
 	"shadowlog/shadowindex"
 	"shadowlog/tiering"
 )
@@ -25,19 +21,6 @@ const (
 
 // StoreOpener connects to a bucket.
 type StoreOpener func(context.Context, vfs.FS, remote.Location) (remote.Store, error)
-
-// OpenStore connects to a bucket with its provider's client.
-func OpenStore(ctx context.Context, fsys vfs.FS, at remote.Location) (remote.Store, error) {
-	switch at.Scheme {
-	case remote.SchemeFile:
-		return file.New(fsys, at.Path), nil
-	case remote.SchemeGCS:
-		return gcs.New(ctx, at)
-	case remote.SchemeAzure:
-		return azure.New(at)
-	}
-	return s3.New(ctx, at)
-}
 
 // remedies say, by scheme, what to do when a store denies access or has no such bucket.
 var remedies = map[string]struct{ denied, missing string }{

@@ -68,7 +68,7 @@ type Config struct {
 	LeaderDwell     time.Duration
 }
 
-// DefaultConfig is a node with no flags.
+// DefaultConfig is a node with no flags. It still needs OpenStore.
 func DefaultConfig() Config {
 	return Config{
 		DataDir: "./data", Listen: "127.0.0.1:9092", HTTPListen: "127.0.0.1:9644", RPCListen: "127.0.0.1:9093",
@@ -76,7 +76,7 @@ func DefaultConfig() Config {
 		ArchiveInterval: 5 * time.Second, FollowInterval: 500 * time.Millisecond,
 		BalanceInterval: 10 * time.Second, ReplaceAfter: 5 * time.Minute, LeaderDwell: 5 * time.Second, Levels: cluster.Levels,
 		Upkeep: archiver.DefaultUpkeep(), AutoCreateTopics: true, DefaultPartitions: 1,
-		Logger: slog.Default(), FS: vfs.OS{}, OpenStore: OpenStore, CheckpointEvery: 64, ProducerExpiry: 24 * time.Hour,
+		Logger: slog.Default(), FS: vfs.OS{}, CheckpointEvery: 64, ProducerExpiry: 24 * time.Hour,
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"shadowlog/broker"
 	"shadowlog/broker/brokertest"
+	"shadowlog/internal/wake"
 	"shadowlog/remote"
 	"shadowlog/remote/remotetest"
 )
@@ -211,4 +212,23 @@ func TestClusterIsRestoredOntoFewerOrMoreNodes(t *testing.T) {
 		w.Check()
 		brokertest.Eventually(t, "every node has it", func() bool { return len(c.Route(topic, 0).ISR) == size })
 	}
+}
+
+func TestBusyPartitionMovesThoughArchivingOutlastsTheUsualPause(t *testing.T) {
+	c, w := loaded(t, 3, nil)
+	before := c.Route(topic, 0)
+	c.Bucket.Intercept(func(ctx context.Context, call remotetest.Call) error {
+		if call.Op == "create" && !call.Done && strings.Contains(call.Key, "/segments/") {
+			wake.Sleep(ctx, 3100*time.Millisecond)
+		}
+		return nil
+	})
+	w.Write(1, 1)
+	reassign(t, c, followers(before)[0])
+	brokertest.Eventually(t, "the partition has another leader", func() bool {
+		w.Write(1, 1)
+		return c.Route(topic, 0).Leader != before.Leader
+	})
+	c.Bucket.Intercept(nil)
+	w.Check()
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"testing"
 	"time"
 
@@ -116,16 +115,11 @@ func (x *transactor) tryEnd(commit bool) error {
 func (x *transactor) end(commit bool) { x.t.Helper(); x.expect(nil, x.tryEnd(commit)) }
 
 // readCommitted reads up to the stable offset in small fetches, with franz-go's filter.
-func readCommitted(t *testing.T, c *brokertest.Client, topic string) (records []*kgo.Record, open bool, _ error) {
+func readCommitted(c *brokertest.Client, topic string) (records []*kgo.Record, open bool, _ error) {
 	for offset, deadline := int64(0), time.Now().Add(brokertest.Patience); time.Now().Before(deadline); {
 		req := brokertest.FetchRequest(topic, 0, offset)
 		req.IsolationLevel, req.Topics[0].Partitions[0].PartitionMaxBytes = 1, 700
 		part := &brokertest.Ask[*kmsg.FetchResponse](c, req).Topics[0].Partitions[0]
-		if !slices.IsSortedFunc(part.AbortedTransactions, func(a, b kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
-			return int(a.FirstOffset - b.FirstOffset)
-		}) {
-			t.Errorf("aborted transactions are not sorted by first offset: %v", part.AbortedTransactions)
-		}
 		opts := kgo.ProcessFetchPartitionOpts{Offset: offset, IsolationLevel: kgo.ReadCommitted()}
 		got, next := kgo.ProcessFetchPartition(opts, part, kgo.DefaultDecompressor(), nil)
 		if records, offset = append(records, got.Records...), next; got.Err != nil || offset >= part.LastStableOffset {
@@ -141,7 +135,7 @@ func awaitCommitted(t *testing.T, dial func() *brokertest.Client, topic string, 
 	brokertest.Eventually(t, fmt.Sprintf("%s has %.200q committed", topic, want), func() bool {
 		c := dial()
 		defer func() { _ = c.Close() }()
-		records, open, err := readCommitted(t, c, topic)
+		records, open, err := readCommitted(c, topic)
 		for i, r := range records {
 			if i >= len(want) || string(r.Value) != want[i] {
 				t.Fatalf("%s has %q at offset %d, as its record number %d", topic, r.Value, r.Offset, i)
@@ -194,6 +188,23 @@ func TestAbortedTransactionAcrossTheTiersStaysHiddenOnAReplicaAndAfterARestore(t
 	x.write(topic, "", "after")
 	x.end(true)
 	awaitCommitted(t, leader, topic, false, append(want, "after")...)
+}
+
+func TestAbortedTransactionsComeSortedByTheirFirstOffset(t *testing.T) {
+	c := transactionalCluster(t, 1, nil)
+	outer, inner, client := newTransactor(t, c, "outer", false), newTransactor(t, c, "inner", false), c.Any().Dial()
+	outer.write(topic, "", "first")
+	inner.write(topic, "", "second")
+	inner.end(false)
+	awaitEnd(t, client, 3)
+	outer.end(false)
+	awaitEnd(t, client, 4)
+	req := brokertest.FetchRequest(topic, 0, 0)
+	req.IsolationLevel = 1
+	got := brokertest.Ask[*kmsg.FetchResponse](client, req).Topics[0].Partitions[0].AbortedTransactions
+	if len(got) != 2 || got[0].ProducerID != outer.producer || got[0].FirstOffset != 0 || got[1].ProducerID != inner.producer || got[1].FirstOffset != 1 {
+		t.Fatalf("got %+v", got)
+	}
 }
 
 func TestLateBatchCannotOpenATransaction(t *testing.T) {
@@ -292,7 +303,7 @@ func TestCompactionKeepsTheLastCommittedValueOfEachKey(t *testing.T) {
 		delete(pending, x)
 	}
 	read := func() (newest map[string]string, count int, open bool) {
-		records, open, err := readCommitted(t, leader, compacted)
+		records, open, err := readCommitted(leader, compacted)
 		writers[0].expect(nil, err)
 		newest = map[string]string{}
 		for _, r := range records {

@@ -11,18 +11,18 @@ import (
 	"strings"
 	"testing"
 
-	"shadowlog/broker"
 	"shadowlog/broker/brokertest"
 	"shadowlog/integration/harness"
 	"shadowlog/internal/vfs"
 	"shadowlog/remote"
 	"shadowlog/remote/gcs/gcstest"
+	"shadowlog/remote/providers"
 	"shadowlog/remote/remotetest"
 )
 
 func openStore(t *testing.T, at remote.Location) remote.Store {
 	t.Helper()
-	store, err := broker.OpenStore(t.Context(), vfs.OS{}, at)
+	store, err := providers.Open(t.Context(), vfs.OS{}, at)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -34,6 +34,7 @@ func Config() broker.Config {
 	c.RPCListen = "127.0.0.1:0"
 	c.Shards, c.HotSize, c.CacheSize, c.DiskReserve = 2, 1<<20, 4<<20, 0
 	c.ArchiveInterval, c.FollowInterval, c.CheckpointEvery = 10*time.Millisecond, 5*time.Millisecond, 4
+	UseBucket(&c, nil)
 	return c
 }
 
@@ -51,9 +52,9 @@ func NewBucket() (*remotetest.Faulty, *memfs.FS) {
 
 // UseBucket makes BucketURL mean this store, as --bucket or as --follow.
 func UseBucket(c *broker.Config, store remote.Store) {
-	c.OpenStore = func(ctx context.Context, fsys vfs.FS, at remote.Location) (remote.Store, error) {
+	c.OpenStore = func(_ context.Context, fsys vfs.FS, at remote.Location) (remote.Store, error) {
 		if at.Scheme == remote.SchemeFile {
-			return broker.OpenStore(ctx, fsys, at)
+			return file.New(fsys, at.Path), nil
 		}
 		return store, nil
 	}

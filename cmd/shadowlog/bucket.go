@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"shadowlog/archiver/audit"
-	"shadowlog/broker"
 	"shadowlog/internal/batch"
 	"shadowlog/internal/vfs"
 	"shadowlog/remote"
+	"shadowlog/remote/providers"
 	"shadowlog/shadowindex"
 	"shadowlog/tiering"
 )
@@ -47,7 +47,7 @@ func bucketCommand(name, short, example string, run func(*cobra.Command, remote.
 			return fmt.Errorf("cannot use the bucket URL: %w", err)
 		}
 		out := bufio.NewWriter(cmd.OutOrStdout())
-		store, err := broker.OpenStore(cmd.Context(), vfs.OS{}, at)
+		store, err := providers.Open(cmd.Context(), vfs.OS{}, at)
 		if err == nil {
 			err = run(cmd, store, out)
 		}

@@ -139,7 +139,6 @@ func TestFileMayComeFromAnyEditor(t *testing.T) {
 func TestEmptyFileChangesNothing(t *testing.T) {
 	for _, text := range []string{"", "\n\n", "# only a comment\n", "---\n", "\uFEFF", "{}"} {
 		got, want := fromFile(t, text).Config, broker.DefaultConfig()
-		got.OpenStore, want.OpenStore = nil, nil // functions never compare equal
 		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%q gave %+v", text, got)
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"shadowlog/broker"
+	"shadowlog/remote/providers"
 )
 
 // The heap is mostly pooled buffers with no pointers in them. Collecting early is cheap, and the usual
@@ -35,6 +36,7 @@ type settings struct {
 
 func newStart() *cobra.Command {
 	s := &settings{Config: broker.DefaultConfig()}
+	s.OpenStore = providers.Open
 	cmd := &cobra.Command{
 		Use:   "start",
 		Short: "Run a node",

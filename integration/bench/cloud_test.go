@@ -12,6 +12,7 @@ import (
 	"shadowlog/integration/harness"
 	"shadowlog/internal/vfs"
 	"shadowlog/remote"
+	"shadowlog/remote/providers"
 	"shadowlog/remote/remotetest"
 )
 
@@ -21,7 +22,7 @@ func cloudReplica(b *testing.B, dir, bucket string, cacheSize int64) *brokertest
 	c.DataDir, c.Follow, c.CacheSize = dir, bucket, cacheSize
 	c.Listen, c.HTTPListen, c.RPCListen = "127.0.0.1:0", "127.0.0.1:0", "127.0.0.1:0"
 	c.OpenStore = func(ctx context.Context, fsys vfs.FS, at remote.Location) (remote.Store, error) {
-		store, err := broker.OpenStore(ctx, fsys, at)
+		store, err := providers.Open(ctx, fsys, at)
 		return remotetest.CloudProfile(store), err
 	}
 	return brokertest.Start(b, c)

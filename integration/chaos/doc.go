@@ -18,5 +18,6 @@
 //	bucket    an S3 server with outages
 //	inject    puts disk and network under a binary built with the tag `faults`
 //
-// `make chaos` is a long run. `make test-integration` has a short one, and shows that planted bugs are caught.
+// `make chaos` is a long run. `make test-integration` has a short one, and `make test-integration-long` shows that
+// planted bugs are caught.
 package chaos
