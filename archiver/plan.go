@@ -69,7 +69,7 @@ func (k *keeper) planMerges(now time.Time) {
 			continue
 		}
 		k.merging[level] = true
-		k.tasks = append(k.tasks, task{k.rewriteSegments(l.segments, level+1), func(finished bool) {
+		k.queue(task{step: k.rewriteSegments(l.segments, level+1), end: func(finished bool) {
 			delete(k.merging, level)
 			for id := range l.segments {
 				k.leftOver[id] = finished
@@ -94,7 +94,7 @@ func (k *keeper) planArrivals() {
 	if len(ids) > 0 && !k.arriving {
 		k.arriving = true
 		copyOut := k.rewriteEach(ids, Arriving, func(_ context.Context, r *rework) error { k.addRuns(r, piece{}, borrows); return nil })
-		k.tasks = append(k.tasks, task{copyOut, func(bool) { k.arriving = false }})
+		k.queue(task{step: copyOut, end: func(bool) { k.arriving = false }, urgent: true})
 	}
 }
 

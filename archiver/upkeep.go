@@ -82,6 +82,16 @@ type keeper struct {
 type task struct {
 	step job
 	end  func(finished bool)
+	// An urgent task takes every turn, since a hand-over waits for it.
+	urgent bool
+}
+
+func (k *keeper) queue(t task) {
+	if t.urgent {
+		k.tasks = slices.Insert(k.tasks, 0, t)
+	} else {
+		k.tasks = append(k.tasks, t)
+	}
 }
 
 // job adds its next step to a draft, and reports whether it has more.
@@ -156,7 +166,7 @@ func (k *keeper) rest(ctx context.Context, pause time.Duration) {
 	}
 }
 
-func (k *keeper) planRepair(l located) { k.tasks = append(k.tasks, task{k.repair(l), func(bool) {}}) }
+func (k *keeper) planRepair(l located) { k.queue(task{step: k.repair(l), end: func(bool) {}}) }
 
 func (k *keeper) plan(now time.Time) {
 	select {
@@ -175,7 +185,7 @@ func (k *keeper) plan(now time.Time) {
 	found := k.survey(now)
 	for _, chore := range k.choresFor(found) {
 		k.chores++
-		k.tasks = append(k.tasks, task{chore, func(finished bool) {
+		k.queue(task{step: chore, end: func(finished bool) {
 			if k.chores--; !finished {
 				k.surveyed = time.Time{}
 				clear(k.trimmed)
@@ -185,7 +195,7 @@ func (k *keeper) plan(now time.Time) {
 	// A pass may take hours, so it is no chore: surveys go on beside it.
 	if len(found.compact) > 0 && !k.passing {
 		k.passing = true
-		k.tasks = append(k.tasks, task{k.compact(found.compact), func(bool) { k.passing = false; k.stopCompacting() }})
+		k.queue(task{step: k.compact(found.compact), end: func(bool) { k.passing = false; k.stopCompacting() }})
 	}
 }
 
@@ -206,7 +216,7 @@ func (k *keeper) step(ctx context.Context) error {
 	}
 	d.hurry = d.hurry || more
 	if err = k.submit(ctx, d, stale); err == nil && more {
-		k.tasks = append(k.tasks, next)
+		k.queue(next)
 	} else {
 		next.end(err == nil)
 	}

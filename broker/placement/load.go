@@ -115,9 +115,22 @@ func (s *shardLoad) movable(limit float64) float64 {
 	return float64(sum)
 }
 
+// firstBusy returns the place of the heaviest busy partition within a limit, or -1.
+func (s *shardLoad) firstBusy(limit float64) int {
+	return slices.IndexFunc(s.busy, func(p weighted) bool { return float64(p.weight) <= limit })
+}
+
+// next is the weight of what take would return.
+func (s *shardLoad) next(limit float64) int64 {
+	if i := s.firstBusy(limit); i >= 0 {
+		return s.busy[i].weight
+	}
+	return s.quietWeight
+}
+
 // take removes the heaviest partition that movable counts. There must be one.
 func (s *shardLoad) take(limit float64) (p weighted) {
-	if i := slices.IndexFunc(s.busy, func(p weighted) bool { return float64(p.weight) <= limit }); i >= 0 {
+	if i := s.firstBusy(limit); i >= 0 {
 		p = s.busy[i]
 		s.busy = slices.Delete(s.busy, i, i+1)
 		return p

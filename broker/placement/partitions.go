@@ -17,8 +17,9 @@ const (
 	// minGapShare is the least of a gap that moves must be able to carry. Without it, a shard with one giant
 	// partition would shed all its idle ones for nothing.
 	minGapShare = 0.1
-	// evenRatio is where balancing stops once it has begun. It is far below loadRatio, so that it stays stopped.
-	evenRatio = 1.05
+	// Balancing that has begun stops at either of these. They are far below where it starts, so that it stays stopped.
+	evenRatio   = 1.05
+	evenRateGap = minRateGap / 4
 )
 
 // bin is a pooled shard that takes part in a round. It has an equal part of its preferred leader's share and of
@@ -46,7 +47,7 @@ func (r step) balancePartitions(c class, l *load, leadersEven bool) {
 	for len(sources) > 0 && l.moving < maxMoving {
 		from, to := slices.MaxFunc(sources, byLevel), slices.MinFunc(targets, byLevel)
 		high, low := from.levels.mean(), to.levels.mean()
-		if room := gap(high, from.capacity, low, to.capacity); high > evenRatio*low && from.canNarrow(room) {
+		if room := gap(high, from.capacity, low, to.capacity); high > evenRatio*low && from.canNarrow(room) && from.isWorthMoving(to, room) {
 			r.movePartition(l, from, to, maxGapShare*room)
 		} else {
 			sources = slices.DeleteFunc(sources, func(b bin) bool { return b.id == from.id })
@@ -84,13 +85,22 @@ func uneven(sources, targets []bin) bool {
 	return slices.ContainsFunc(sources, func(from bin) bool {
 		high, low := from.levels.low(), to.levels.high()
 		room := gap(high, from.capacity, low, to.capacity)
-		countGap := gap(float64(from.partitions)/from.capacity, from.capacity, float64(to.partitions)/to.capacity, to.capacity)
-		return high > loadRatio*low && (room > minRateGap || countGap > minCountGap) && from.canNarrow(room)
+		return high > loadRatio*low && (room > minRateGap || from.countGap(to) > minCountGap) && from.canNarrow(room)
 	})
 }
 
 func (b bin) canNarrow(gap float64) bool {
 	return gap > 0 && b.movable(maxGapShare*gap) >= minGapShare*gap
+}
+
+func (b bin) countGap(to bin) float64 {
+	return gap(float64(b.partitions)/b.capacity, b.capacity, float64(to.partitions)/to.capacity, to.capacity)
+}
+
+// isWorthMoving wants the next move to even out either the counts or a rate that matters. Idle partitions that made
+// up for a small rate would leave uneven counts, and go back and forth as that rate wanders.
+func (b bin) isWorthMoving(to bin, gap float64) bool {
+	return b.countGap(to) > 1 || gap > evenRateGap && b.next(maxGapShare*gap) >= 2*idleWeight
 }
 
 func byLevel(a, b bin) int { return cmp.Compare(a.levels.mean(), b.levels.mean()) }
