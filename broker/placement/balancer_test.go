@@ -166,15 +166,15 @@ func TestNoiseThatMovesAShardsWholeRateMovesNothing(t *testing.T) {
 func TestIdlePartitionsDoNotChaseASmallLoadThatWanders(t *testing.T) {
 	w := newWorld(t, 2, unracked(3)...)
 	w.create(Request{Count: 100})
-	busy := w.create(Request{Count: 6})
+	busy := w.create(Request{Count: 24})
 	wander := func() {
 		for _, id := range busy {
-			w.produce(w.random.Int64N(2)*(40<<10), id)
+			w.produce(w.random.Int64N(2)*(10<<10), id)
 		}
 	}
 	// A new node's empty shards set balancing off, and it must come to an end.
 	w.join(3, 2, "")
-	for range 10 {
+	for range 30 {
 		wander()
 		w.run(Memory)
 	}
