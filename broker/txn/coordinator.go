@@ -181,7 +181,10 @@ func (c *Coordinator) takeDue(now int64) (ids []string, waiting bool) {
 
 // finish takes an ID's next step: from timed out to decided, or from decided to complete.
 func (c *Coordinator) finish(tenure context.Context, id string) {
-	for c.step(tenure, id) != nil && wake.Sleep(tenure, timeoutsEvery) {
+	for c.step(tenure, id) != nil {
+		if !wake.Sleep(tenure, timeoutsEvery) {
+			return
+		}
 	}
 }
 
