@@ -10,12 +10,14 @@ import (
 	"testing"
 	"time"
 
+	"shadowlog/integration/chaos/history"
 	"shadowlog/integration/harness"
 )
 
 var (
 	seedFlag     = flag.Uint64("seed", 1, "seed for the faults and the load")
 	timeFlag     = flag.Duration("time", 0, "how long to inject random faults; 0 is one tour of every kind")
+	throughFlag  = flag.String("play-through", "", "a kind of anomaly that fails the run without ending it, such as 'stuck cluster'")
 	logLevelFlag = flag.String("log-level", "info", "the nodes' --log-level")
 )
 
@@ -36,7 +38,7 @@ func TestFaultsCauseNoAnomaly(t *testing.T) {
 	if *timeFlag > 0 {
 		opts.Rounds, opts.Time = Plan(*seedFlag), *timeFlag
 	}
-	opts.AwaitUpkeep = *timeFlag == 0
+	opts.AwaitUpkeep, opts.PlayThrough = *timeFlag == 0, history.Kind(*throughFlag)
 	result := Run(t, opts)
 	if len(result.Anomalies) > 0 {
 		t.Fatalf("found %q", result.Anomalies.Kinds())

@@ -35,6 +35,8 @@ type Options struct {
 	Patience time.Duration
 	// AwaitUpkeep keeps the clients writing after the rounds, until there is enough for a page and for retention.
 	AwaitUpkeep bool
+	// PlayThrough is a kind of anomaly that is reported, but does not end the rounds.
+	PlayThrough history.Kind
 	// Ledger adds the clients that use transactions and groups.
 	Ledger   bool
 	LogLevel string
@@ -53,9 +55,10 @@ type run struct {
 	cluster *cluster.Cluster
 	load    *load.Load
 	// ledger may be nil.
-	ledger   *ledger.Ledger
-	casualty casualty
-	watch    *watch
+	ledger      *ledger.Ledger
+	casualty    casualty
+	playThrough history.Kind
+	watch       *watch
 
 	mu       sync.Mutex
 	injected map[*Kind]int
@@ -66,7 +69,7 @@ type run struct {
 // cannot do its work. If the test fails for any reason, the nodes' logs and disks, the bucket and the history are kept.
 func Run(t testing.TB, opts Options) Result {
 	t.Helper()
-	r := &run{t: t, history: &history.History{Start: time.Now()}, injected: map[*Kind]int{}}
+	r := &run{t: t, history: &history.History{Start: time.Now()}, injected: map[*Kind]int{}, playThrough: opts.PlayThrough}
 	dir, err := os.MkdirTemp("", "shadowlog-chaos-")
 	if err != nil {
 		t.Fatal(err)
@@ -142,7 +145,7 @@ func (r *run) note(err error) {
 }
 
 func (r *run) troubled() bool {
-	return r.load.Troubled() || slices.ContainsFunc(r.cluster.Exits(), func(e history.Exit) bool { return !e.Expected() })
+	return r.load.Troubled(r.playThrough) || slices.ContainsFunc(r.cluster.Exits(), func(e history.Exit) bool { return !e.Expected() })
 }
 
 func (r *run) playAll(opts Options) {
@@ -175,7 +178,7 @@ func (r *run) calm() {
 	healed := time.Since(began)
 	clients.Wait()
 	r.note(err)
-	if !r.troubled() {
+	if err == nil && !r.troubled() {
 		r.say(fmt.Sprintf("  healed in %s, and every client got on in %s", healed.Round(time.Millisecond), time.Since(began).Round(time.Millisecond)))
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -116,11 +117,11 @@ func (l *Load) Incident(kind history.Kind, what string) {
 	}
 }
 
-// Troubled reports whether there has been an incident.
-func (l *Load) Troubled() bool {
+// Troubled reports whether there has been an incident of any kind but one.
+func (l *Load) Troubled(except history.Kind) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.history.Incidents) > 0
+	return slices.ContainsFunc(l.history.Incidents, func(i history.Incident) bool { return i.Kind != except })
 }
 
 // AwaitProgress waits until every record sent so far is answered, and then read by every tailing consumer.
