@@ -126,13 +126,14 @@ func TestHotPartitionsAreSpreadAndThenLeftAlone(t *testing.T) {
 	}
 	placement := func() (leaders []int32) {
 		for i, w := range writers {
-			w.Write(1, 20_000)
+			w.Write(1, 100_000) // the balancer ignores under 256 KiB/s, and other tests may slow this loop down
 			leaders = append(leaders, c.Route(topic, hot[i]).Leader)
 		}
 		time.Sleep(20 * time.Millisecond)
 		return leaders
 	}
 	var spread []int32
+	defer func() { t.Logf("after %d writes each, the leaders were %v", len(writers[0].Log), spread) }()
 	brokertest.Eventually(t, "each node leads one hot partition", func() bool { spread = placement(); return slices.Equal(sorted(spread), c.IDs()) })
 	for range 150 {
 		if now := placement(); !slices.Equal(now, spread) {
