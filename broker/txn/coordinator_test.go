@@ -92,6 +92,8 @@ func (w *world) Mark(ctx context.Context, m batch.Marker, _ shadowindex.Decision
 		<-ctx.Done()
 		return ctx.Err()
 	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	for range partitions {
 		w.markers = append(w.markers, m)
 	}
@@ -107,7 +109,10 @@ func (w *world) expect(got, want error) {
 
 func (w *world) expectMarkers(want ...batch.Marker) {
 	w.t.Helper()
-	if synctest.Wait(); !slices.Equal(w.markers, want) {
+	synctest.Wait()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !slices.Equal(w.markers, want) {
 		w.t.Fatalf("the markers are %+v, want %+v", w.markers, want)
 	}
 }
