@@ -23,6 +23,7 @@ import (
 
 	"shadowlog/internal/wake"
 	"shadowlog/remote"
+	"shadowlog/shadowindex"
 )
 
 var (
@@ -47,7 +48,9 @@ type Options struct {
 	Memory int64
 	// CheckpointEvery is the number of manifests between checkpoints.
 	CheckpointEvery uint64
-	Upkeep          UpkeepOptions
+	// Spared, unless nil, returns a chain's manifest that a restore may yet go back to. What later ones drop is kept.
+	Spared func(context.Context, shadowindex.ChainID) (uint64, error)
+	Upkeep UpkeepOptions
 	// Loads is how many groups of extents upkeep may have in memory at once, over all shards.
 	Loads  int64
 	Logger *slog.Logger

@@ -24,6 +24,19 @@ func (a *Archiver) ripe(c Chain) uint64 {
 	return c.PublishedBy(time.Now().Add(-a.opts.Upkeep.Grace).UnixMilli())
 }
 
+// spare lowers a ripe manifest to what restore points allow. It must come second: a point that is made after it has
+// been asked then lies after that manifest.
+func (a *Archiver) spare(ctx context.Context, c Chain, ripe uint64) uint64 {
+	if a.opts.Spared == nil {
+		return ripe
+	}
+	spared, err := a.opts.Spared(ctx, c.Head().Chain)
+	if err != nil {
+		return 0
+	}
+	return min(ripe, spared)
+}
+
 // collect returns only a fatal error. A bucket that refuses deletes must not stop the rest of upkeep.
 func (k *keeper) collect(ctx context.Context, d *draft) error {
 	if k.cannotCollect && time.Since(k.collected) < k.opts.Upkeep.Grace/collectionsPerGrace {
@@ -51,8 +64,15 @@ func (k *keeper) collectRipe(ctx context.Context, d *draft) error {
 		}
 	}
 	ripe := k.ripe(k.shard)
-	n := sort.Search(len(garbage), func(i int) bool { return garbage[i].Manifest > ripe })
+	upTo := func(manifest uint64) int {
+		return sort.Search(len(garbage), func(i int) bool { return garbage[i].Manifest > manifest })
+	}
+	n := upTo(ripe)
 	if n == 0 || n < deletesPerStep && time.Since(k.collected) < k.opts.Upkeep.Grace/collectionsPerGrace {
+		return nil
+	}
+	if n = upTo(k.spare(ctx, k.shard, ripe)); n == 0 {
+		k.collected = time.Now()
 		return nil
 	}
 	keys := make([]string, min(n, deletesPerStep))
@@ -97,7 +117,11 @@ func (a *Archiver) collectChain(ctx context.Context, c Chain) error {
 	var done uint64
 	for wake.Sleep(ctx, max(a.opts.Upkeep.Grace/collectionsPerGrace, a.opts.Upkeep.Every)) {
 		ripe := a.ripe(c)
-		if ripe/a.opts.CheckpointEvery <= done/a.opts.CheckpointEvery {
+		isNews := func() bool { return ripe/a.opts.CheckpointEvery > done/a.opts.CheckpointEvery }
+		if !isNews() {
+			continue
+		}
+		if ripe = a.spare(ctx, c, ripe); !isNews() {
 			continue
 		}
 		// What a failure leaves is found by the next listing.

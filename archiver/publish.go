@@ -97,7 +97,7 @@ func (p *publisher) write(ctx context.Context, manifest []byte) error {
 	}
 	key := shadowindex.ManifestKey(p.opts.Incarnation, head.Chain, head.Number+1)
 	err := p.retry(ctx, key, func() error {
-		found, err := createOrRead(ctx, p.opts.Store, key, manifest)
+		found, err := CreateOrRead(ctx, p.opts.Store, key, manifest)
 		if err != nil || bytes.Equal(found, manifest) {
 			return err
 		}
@@ -162,9 +162,9 @@ func (a *Archiver) CheckHistory(ctx context.Context, c Chain) error {
 	return a.checkNotBehind(ctx, c)
 }
 
-// createOrRead returns what the key holds afterwards. "Exists" alone proves nothing, because SDKs say so when
+// CreateOrRead returns what the key holds afterwards. "Exists" alone proves nothing, because SDKs say so when
 // they retry a write whose reply was lost.
-func createOrRead(ctx context.Context, store remote.Store, key string, data []byte) ([]byte, error) {
+func CreateOrRead(ctx context.Context, store remote.Store, key string, data []byte) ([]byte, error) {
 	err := remote.Create(ctx, store, key, data)
 	if errors.Is(err, remote.ErrExists) {
 		return remote.Get(ctx, store, key)

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"shadowlog/remote"
 	"shadowlog/shadowindex"
 )
@@ -34,14 +36,14 @@ func Probe(ctx context.Context, store remote.Store) error {
 
 // Sign leaves a mark by which the cluster can tell that a new node's bucket is its own, and not a copy.
 func Sign(ctx context.Context, store remote.Store, incarnation uint32, disk shadowindex.ID) error {
-	_, err := createOrRead(ctx, store, shadowindex.JoinKey(incarnation, disk), []byte("A Shadowlog node wrote this object when it joined.\n"))
+	_, err := CreateOrRead(ctx, store, shadowindex.JoinKey(incarnation, disk), []byte("A Shadowlog node wrote this object when it joined.\n"))
 	return err
 }
 
 // Claim writes an incarnation's record. This one write founds a cluster, or completes a restore.
 func Claim(ctx context.Context, store remote.Store, inc shadowindex.Incarnation) error {
 	record := inc.Encode()
-	found, err := createOrRead(ctx, store, shadowindex.IncarnationKey(inc.Number), record)
+	found, err := CreateOrRead(ctx, store, shadowindex.IncarnationKey(inc.Number), record)
 	if err == nil && !bytes.Equal(found, record) {
 		return ErrClaimed
 	}
@@ -53,7 +55,7 @@ func Claim(ctx context.Context, store remote.Store, inc shadowindex.Incarnation)
 func Fence(ctx context.Context, store remote.Store, incarnation uint32, head shadowindex.Head) (shadowindex.Head, error) {
 	for {
 		key := shadowindex.ManifestKey(incarnation, head.Chain, head.Number+1)
-		found, err := createOrRead(ctx, store, key, shadowindex.Fence(head, time.Now().UnixMilli()))
+		found, err := CreateOrRead(ctx, store, key, shadowindex.Fence(head, time.Now().UnixMilli()))
 		if err != nil {
 			return head, err
 		}
@@ -63,4 +65,19 @@ func Fence(ctx context.Context, store remote.Store, incarnation uint32, head sha
 			return head, fmt.Errorf("%s: %w", key, err)
 		}
 	}
+}
+
+// Put writes objects whose keys are unique to the attempt, so one that exists is the same one.
+func Put(ctx context.Context, store remote.Store, objects map[string][]byte) error {
+	puts, ctx := errgroup.WithContext(ctx)
+	puts.SetLimit(maxParallelRequests)
+	for key, data := range objects {
+		puts.Go(func() error {
+			if err := remote.Create(ctx, store, key, data); !errors.Is(err, remote.ErrExists) {
+				return err
+			}
+			return nil
+		})
+	}
+	return puts.Wait()
 }

@@ -225,25 +225,28 @@ func TestShutdownDuringAHungUploadLosesNothing(t *testing.T) {
 	expectReplica(t, bucket, want)
 }
 
-func TestIdleNodeWritesNothing(t *testing.T) {
+func TestIdleNodeWritesOnlyItsPulses(t *testing.T) {
 	bucket, _ := brokertest.NewBucket()
 	config := brokertest.OriginConfig(bucket)
 	config.CheckpointEvery = 1000
 	node, _, _ := started(t, config, 5, 100)
 	node.AwaitArchived()
-	activity := func() float64 {
-		return node.Metric("shadowlog_disk_syncs_total") + node.Metric("shadowlog_bucket_requests_total", `op="put"`)
-	}
-	gets := func() float64 { return node.Metric("shadowlog_bucket_requests_total", `op="get"`) }
-	// Fence checks are the clock here: each is ten archive intervals after the last.
-	awaitChecks := func(n float64) {
-		from := gets()
-		brokertest.Eventually(t, "time passes", func() bool { return gets() >= from+n })
-	}
-	awaitChecks(7) // a log that falls idle first gets one frame that vouches for its last
-	before := activity()
-	if awaitChecks(3); activity() != before {
-		t.Fatalf("%v syncs and PUTs while idle", activity()-before)
+	var pulses atomic.Int32
+	began := time.Now()
+	bucket.Intercept(func(_ context.Context, call remotetest.Call) error {
+		if isCreate(call, "catalog/manifests/") && !call.Done {
+			pulses.Add(1)
+		} else if call.Op == "create" && !call.Done {
+			t.Errorf("%s was written", call.Key)
+		}
+		return nil
+	})
+	// A log that falls idle first gets one frame that vouches for its last.
+	brokertest.Eventually(t, "time passes", func() bool { return pulses.Load() >= 2 })
+	before := node.Metric("shadowlog_log_written_bytes_total")
+	brokertest.Eventually(t, "time passes", func() bool { return pulses.Load() >= 3 })
+	if after := node.Metric("shadowlog_log_written_bytes_total"); after != before || time.Since(began) < 2*time.Second {
+		t.Fatalf("the shards' logs grew by %v bytes, and 3 pulses came within %s", after-before, time.Since(began))
 	}
 }
 

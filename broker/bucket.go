@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"shadowlog/archiver"
+	"shadowlog/broker/recovery"
 	"shadowlog/internal/vfs"
 	"shadowlog/remote"
 	"shadowlog/shadowindex"
@@ -48,7 +49,7 @@ type bucket struct {
 
 func (n *Node) openBucket(ctx context.Context, flag string, at remote.Location) (bucket, error) {
 	store, err := n.config.OpenStore(ctx, n.disk, at)
-	b := bucket{&remote.Metered{Store: store}, at, flag}
+	b := bucket{remote.Meter(store), at, flag}
 	switch {
 	case errors.Is(err, remote.ErrDenied):
 		err = b.advise(err)
@@ -77,6 +78,8 @@ func (b bucket) remedy(err error) error {
 		return fmt.Errorf("cannot use --%s (%w): restore it, and remove the lifecycle rule that moved it", b.flag, err)
 	case errors.Is(err, archiver.ErrOverwrites):
 		return fmt.Errorf("cannot use --%s %s, because %w: use a store with conditional writes", b.flag, b.at, err)
+	case errors.Is(err, tiering.ErrIncomplete):
+		return fmt.Errorf("cannot restore from %s, because %w: put that back, or see --restore-incomplete", b.at, err)
 	case errors.Is(err, tiering.ErrNoCluster):
 		return fmt.Errorf("--%s %s holds no cluster: give the URL that the cluster wrote to, with its prefix", b.flag, b.at)
 	}
@@ -115,12 +118,11 @@ func (n *Node) nextIncarnation(ctx context.Context) (shadowindex.Incarnation, er
 	case err == nil && !restore:
 		return next, fmt.Errorf("bucket %s already holds cluster %s: use --seeds to join it, --follow to read it, --restore to take it over, or another prefix",
 			b.at, old.Cluster)
-	case err == nil || errors.Is(err, tiering.ErrNoCluster) && !restore:
+	case errors.Is(err, tiering.ErrNoCluster) && !restore:
 		err = archiver.Probe(ctx, b)
 	}
 	if err == nil && restore {
-		next.Number, next.Cluster = old.Number+1, old.Cluster
-		next.Adopted, err = n.fenceAll(ctx, old)
+		next, err = n.restore(ctx, old)
 	}
 	if err != nil {
 		return next, b.advise(err)
@@ -128,27 +130,16 @@ func (n *Node) nextIncarnation(ctx context.Context) (shadowindex.Incarnation, er
 	return next, nil
 }
 
-// fenceAll ends every chain of the old incarnation, and returns where. The catalog goes first: a shard publishes
-// nothing about a topic that the catalog has not, so after that no shard outside it can matter.
-func (n *Node) fenceAll(ctx context.Context, old tiering.Source) ([]shadowindex.Head, error) {
-	if old.Number >= shadowindex.MaxIncarnation {
-		return nil, fmt.Errorf("the cluster has been restored %d times, which is the limit", old.Number-1)
+func (n *Node) restore(ctx context.Context, old tiering.Source) (next shadowindex.Incarnation, _ error) {
+	r := recovery.Restore{Old: old, Salvage: n.config.RestoreIncomplete, Logger: n.config.Logger}
+	plan, err := r.Plan(ctx)
+	if err == nil {
+		err = archiver.Probe(ctx, n.bucket)
 	}
-	plan, err := old.PlanRestore(ctx)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		next, _, err = r.Prepare(ctx, plan)
 	}
-	n.config.Logger.Info("restoring", "cluster", old.Cluster, "topics", len(plan.Catalog.Topics), "incarnation", old.Number+1)
-	head, err := archiver.Fence(ctx, n.bucket, old.Number, plan.Catalog.Head())
-	if err == nil && head != plan.Catalog.Head() {
-		plan, err = old.PlanRestore(ctx) // the old cluster is alive, and may have more shards by now
-	}
-	adopted := []shadowindex.Head{head}
-	for i := 0; i < len(plan.Shards) && err == nil; i++ {
-		head, err = archiver.Fence(ctx, n.bucket, old.Number, plan.Shards[i])
-		adopted = append(adopted, head)
-	}
-	return adopted, err
+	return next, err
 }
 
 func (n *Node) recheckBucket(ctx context.Context) (reached bool, _ error) {
@@ -180,24 +171,4 @@ func (n *Node) recheckBucket(ctx context.Context) (reached bool, _ error) {
 	}
 	n.config.Logger.Warn("the bucket is unreachable; starting without it", "error", err)
 	return false, nil
-}
-
-// followOrigin loads the origin's index. Only a node that has run before starts while the origin's bucket is down.
-func (n *Node) followOrigin(ctx context.Context, ranBefore bool) (*tiering.Follower, error) {
-	timeout := firstContactTimeout
-	if ranBefore {
-		timeout = laterContactTimeout
-	}
-	follower := tiering.NewFollower(n.origin, n.config.FollowInterval, n.config.Logger)
-	origin, err := n.origin.newest(ctx, timeout)
-	if err == nil && ranBefore && origin.Cluster == n.identity.incarnation.Cluster {
-		return nil, errors.New("--follow names this cluster's own bucket: a read replica needs a data directory and a --bucket of its own")
-	}
-	if err == nil {
-		err = follower.Poll(ctx)
-	}
-	if err != nil && (!ranBefore || misconfigured(err)) {
-		return nil, n.origin.advise(err)
-	}
-	return follower, nil
 }

@@ -21,6 +21,7 @@ import (
 	"shadowlog/broker/rpc"
 	"shadowlog/internal/vfs"
 	"shadowlog/remote"
+	"shadowlog/shadowindex"
 )
 
 // Auto is a size that the node picks from its free disk.
@@ -35,8 +36,9 @@ const (
 
 // Config is how a node is run. Each field up to Logger is a flag of `shadowlog start`, which describes it.
 type Config struct {
-	DataDir, Bucket, Follow string
-	Restore                 bool
+	DataDir, Bucket, Follow             string
+	FollowTopics                        []string
+	Restore, RestoreIncomplete, Hydrate bool
 
 	Listen, Advertise, HTTPListen, RPCListen, RPCAdvertise string
 	Rack                                                   string
@@ -100,8 +102,15 @@ func (c *Config) check() error {
 		return fmt.Errorf("--delete-grace and --purge-after must be at least %s, and --scrub-rate a size", minInterval)
 	case len(c.Rack) > maxRackLength || !utf8.ValidString(c.Rack) || strings.ContainsFunc(c.Rack, unicode.IsControl):
 		return fmt.Errorf("--rack must be one line of at most %d bytes", maxRackLength)
+	case c.RestoreIncomplete && !c.Restore:
+		return errors.New("--restore-incomplete needs --restore")
+	case len(c.FollowTopics) > 0 && c.Follow == "":
+		return errors.New("--follow-topics needs --follow")
 	case len(c.Seeds) > cluster.MaxNodes:
 		return fmt.Errorf("--seeds names more than the %d nodes that a cluster can have", cluster.MaxNodes)
+	}
+	if err := shadowindex.Filter(c.FollowTopics).Check(); err != nil {
+		return fmt.Errorf("--follow-topics is wrong: %w", err)
 	}
 	c.pace()
 	return c.checkAddresses()

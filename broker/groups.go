@@ -23,6 +23,11 @@ const (
 	// A node with peers serves after this long even if some shard has no leader, or it is still catching up.
 	leadersTimeout = 3 * time.Second
 	catchUpTimeout = 10 * time.Second
+	// A cluster shows in its bucket that it is alive every second archive interval, within these bounds.
+	minPulseEvery = time.Second
+	maxPulseEvery = time.Minute
+	// The last nodes to stop may have no majority to make a restore point with.
+	lastPointTimeout = 3 * time.Second
 )
 
 // openGroups returns once the node is a member of its cluster, with a current view and its replicas open.
@@ -31,12 +36,14 @@ func (n *Node) openGroups(ctx context.Context) error {
 	archive := archiver.New(archiver.Options{
 		Store: n.bucket, Incarnation: source.Number, Memory: uploadMemory * shares(n.config.Shards),
 		Upkeep: n.config.Upkeep, Loads: shares(n.config.Shards) / 2, CheckpointEvery: n.config.CheckpointEvery, Logger: n.config.Logger,
+		Spared: func(ctx context.Context, id shadowindex.ChainID) (uint64, error) { return d.Controller.Spared(ctx, id) },
 	})
 	n.archiver = archive
-	d.NodeID, d.Gossip = n.config.NodeID, gossip.New(n.network)
+	d.NodeID, d.Incarnation, d.Bucket, d.Gossip = n.config.NodeID, source.Incarnation, n.info.Bucket, gossip.New(n.network)
 	d.Controller = controller.New(controller.Options{
 		Self: n.self(), Founders: int32(len(n.config.Seeds)), Network: n.network, Observer: d.Gossip, Source: source, Archiver: archive,
 		FenceInterval:   min(max(n.config.ArchiveInterval, minFenceInterval), maxFenceInterval),
+		ArchiveInterval: n.config.ArchiveInterval, PulseEvery: min(max(2*n.config.ArchiveInterval, minPulseEvery), maxPulseEvery),
 		BalanceInterval: n.config.BalanceInterval, ReplaceAfter: n.config.ReplaceAfter, Announce: d.Gossip.Announce, Logger: n.config.Logger,
 	})
 	raft := transport.New(n.network)
@@ -66,6 +73,9 @@ func (n *Node) openGroups(ctx context.Context) error {
 	}
 	n.onClose(d.Host.Close)
 	n.runUntilClose(func(ctx context.Context) { d.Gossip.Run(ctx, d.Host) })
+	if d.Origins.Whole() != nil {
+		n.runUntilClose(n.watchForPromotion)
+	}
 	version, err := n.register(ctx)
 	if err == nil {
 		err = d.Controller.Changed().Until(ctx, func() bool { return d.Controller.View().Version >= version })

@@ -22,6 +22,8 @@ const (
 	raftName     = "raft"
 	cacheName    = "cache"
 	bucketName   = "bucket"
+	// promotionName holds the record of the incarnation that the node was promoted into.
+	promotionName = "promotion"
 )
 
 // identity ties a data directory to one node of one incarnation.

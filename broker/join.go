@@ -43,6 +43,9 @@ func (n *Node) greetSeeds(ctx context.Context) []seed {
 	for i, address := range n.config.Seeds {
 		greetings.Go(func() {
 			hello, err := n.network.Greet(ctx, address)
+			if p := n.promotion.Promotion; err == nil && p != nil && hello.Claim == p.Replica {
+				err = errStillReplica
+			}
 			seeds[i] = seed{address, hello, err}
 		})
 	}
@@ -115,9 +118,11 @@ func (n *Node) awaitSeeds(ctx context.Context) (*seed, error) {
 		}
 		silent := slices.IndexFunc(seeds, func(s seed) bool { return s.err != nil })
 		switch {
-		case len(seeds) == 0 || silent < 0 && seeds[0].Run == n.network.Self().Run:
+		case n.promotion.Promotion == nil && (len(seeds) == 0 || silent < 0 && seeds[0].Run == n.network.Self().Run):
 			return nil, nil
 		case !complaints.Allow():
+		case n.promotion.Promotion != nil:
+			n.config.Logger.Warn("waiting for the node that made the promotion; if it is lost for good, use --restore")
 		case silent >= 0:
 			n.config.Logger.Warn("waiting for a seed: a new cluster needs all of them, and joining needs one that is a member", "seed", seeds[silent].address, "error", seeds[silent].err)
 		default:

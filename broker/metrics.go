@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -12,8 +13,10 @@ import (
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/host"
+	"shadowlog/broker/origins"
 	"shadowlog/broker/shard"
 	"shadowlog/remote"
+	"shadowlog/tiering"
 )
 
 // meter registers metrics that are read when they are scraped. No label holds a user's text.
@@ -67,16 +70,51 @@ func (n *Node) registerMetrics() {
 	node.counter("scrubbed_bytes_total", "Bytes read back from the bucket and checked.", load(&n.archiver.Scrubbed))
 	node.counter("repaired_extents_total", "Damaged or missing extents that were taken from the hot tier.", load(&n.archiver.Repaired))
 	node.gauge("damaged_extents", "Extents and pages that could be neither read nor repaired.", load(&n.archiver.Damaged))
-	node.bucket("own", n.bucket.Metered)
-	if follower := n.directory.Follower; follower != nil {
-		node.bucket("origin", n.origin.Metered)
-		started := time.Now()
-		node.gauge("follow_age_seconds", "Time since the origin's bucket was last read to its end.", func() float64 {
-			if last := follower.LastSucceeded(); !last.IsZero() {
-				return secondsSince(last)
-			}
-			return secondsSince(started)
-		})
+	node.bucket("own", n.bucket.Use)
+	node.bucket("origin", &n.directory.Origins.Use)
+	n.registry.MustRegister(originCollector{n.directory.Origins, time.Now()})
+	started := time.Now()
+	node.gauge("restore_point_age_seconds", "Age of the newest restore point, or 0 if no transactions need any.", func() float64 {
+		c := n.directory.Controller
+		if !c.View().NeedsPoints() {
+			return 0
+		}
+		return secondsSince(time.UnixMilli(cmp.Or(c.Point().Time, started.UnixMilli())))
+	})
+}
+
+func perOrigin(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("shadowlog_"+name, help, append([]string{"origin"}, labels...), nil)
+}
+
+var (
+	lagSeconds = perOrigin("replica_lag_seconds", "Bound on the age of the origin's records that cannot be read here yet.")
+	lagRecords = perOrigin("replica_lag_records", "Records that the origin had at its last pulse, and that cannot be read here yet.")
+	activity   = perOrigin("replica_origin_state", "1 for what the origin is: active, idle, silent or unreachable.", "state")
+	followAge  = perOrigin("follow_age_seconds", "Time since the origin's bucket was last read to its end.")
+)
+
+// originCollector labels an origin with a hash of its URL, which is a user's text.
+type originCollector struct {
+	set     *origins.Set
+	started time.Time
+}
+
+func (originCollector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{lagSeconds, lagRecords, activity, followAge} {
+		out <- desc
+	}
+}
+
+func (c originCollector) Collect(out chan<- prometheus.Metric) {
+	for _, o := range c.set.All() {
+		status, label := o.Status(time.Now()), o.Label()
+		out <- prometheus.MustNewConstMetric(lagSeconds, gauge, status.Lag.Seconds(), label)
+		out <- prometheus.MustNewConstMetric(lagRecords, gauge, float64(status.Records), label)
+		out <- prometheus.MustNewConstMetric(followAge, gauge, secondsSince(cmp.Or(status.Polled, c.started)), label)
+		for _, state := range []tiering.Activity{tiering.Active, tiering.Idle, tiering.Silent, tiering.Unreachable} {
+			out <- prometheus.MustNewConstMetric(activity, gauge, oneIf(state == status.Activity), label, string(state))
+		}
 	}
 }
 
@@ -145,8 +183,8 @@ func (m meter) cluster(d *directory.Directory) {
 	})
 }
 
-func (m meter) bucket(name string, store *remote.Metered) {
-	for op, use := range map[string]*remote.Usage{"put": &store.Puts, "get": &store.Gets, "range": &store.Ranges, "list": &store.Lists, "delete": &store.Deletes} {
+func (m meter) bucket(name string, store *remote.Use) {
+	for op, use := range map[string]*remote.Usage{"put": &store.Puts, "get": &store.Gets, "range": &store.Ranges, "list": &store.Lists, "delete": &store.Deletes, "copy": &store.Copies} {
 		m.labels = prometheus.Labels{"bucket": name, "op": op}
 		m.counter("bucket_requests_total", "Requests to the bucket.", load(&use.Requests))
 		m.counter("bucket_failures_total", "Requests to the bucket that failed.", load(&use.Failures))

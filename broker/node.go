@@ -51,6 +51,15 @@ type Node struct {
 	joining bool
 	peers   atomic.Pointer[map[int32]string]
 
+	// promotion is zero unless the node has been promoted. promoter is the node that it has closed to clients for.
+	promotion  shadowindex.Incarnation
+	promoter   atomic.Pointer[rpc.Hello]
+	promoting  sync.Mutex
+	restartDue atomic.Bool
+	// life ends when the node begins to stop.
+	life    context.Context
+	endLife context.CancelFunc
+
 	// started is set from the end of Start to the beginning of Stop.
 	started atomic.Bool
 	failed  context.Context
@@ -69,7 +78,17 @@ type Info struct {
 
 // Start runs a node. Its errors are one line that says what to do.
 func Start(ctx context.Context, config Config) (*Node, error) {
+	n, err := startOnce(ctx, config)
+	// The first start may only find that the node has been promoted, and a second that it was while it started.
+	for tries := 0; errors.Is(err, ErrRestart) && tries < 2; tries++ {
+		n, err = startOnce(ctx, config)
+	}
+	return n, err
+}
+
+func startOnce(ctx context.Context, config Config) (*Node, error) {
 	n := &Node{config: config, disk: &vfs.Counted{FS: config.FS}, registry: prometheus.NewRegistry()}
+	n.life, n.endLife = context.WithCancel(context.Background())
 	n.failed, n.fail = context.WithCancelCause(context.Background())
 	ctx, cancel := n.untilFailure(ctx)
 	defer cancel()
@@ -92,10 +111,16 @@ func (n *Node) start(ctx context.Context) error {
 	if err := n.config.check(); err != nil {
 		return err
 	}
+	if err := n.readPromotion(); err != nil {
+		return err
+	}
 	if err := n.openBuckets(ctx); err != nil {
 		return err
 	}
 	hasIdentity, err := n.lockDataDir()
+	if err == nil {
+		hasIdentity, err = n.shedReplica(hasIdentity)
+	}
 	if err != nil {
 		return err
 	}
@@ -104,13 +129,8 @@ func (n *Node) start(ctx context.Context) error {
 		return err
 	}
 	// The origin is checked first, so that a wrong --follow leaves nothing behind.
-	if n.origin.Metered != nil {
-		if n.directory.Follower, err = n.followOrigin(ctx, n.identity.claimed); err != nil {
-			return err
-		}
-		// A follower that has fallen behind the origin's collector needs a checkpoint, which only a listing finds.
-		n.directory.Follower.ListEvery = min(n.directory.Follower.ListEvery, 60*n.config.FollowInterval)
-		n.runUntilClose(n.directory.Follower.Run)
+	if err := n.openOrigins(ctx); err != nil {
+		return err
 	}
 	reached, err := n.findCluster(ctx, hasIdentity)
 	if err != nil {
@@ -123,12 +143,16 @@ func (n *Node) start(ctx context.Context) error {
 		return err
 	}
 	n.registerMetrics()
+	n.directory.Origins.Watch(n.directory.Controller)
 	n.admin.Attach(&n.directory)
 	if err := n.awaitShards(ctx, reached); err != nil {
 		return err
 	}
 	n.warnOfMissingListeners()
 	n.serveKafka(listeners)
+	n.network.Handle(cluster.MethodPromote, n.takePromotionStep)
+	n.admin.Offer(operations{n})
+	n.onClose(func() error { n.admin.Withdraw(); return nil })
 	n.directory.Host.SetReady()
 	// A rolling restart that waits for /ready then never has two nodes behind at once.
 	return n.await(ctx, catchUpTimeout, n.directory.Host.InSync)
@@ -223,7 +247,7 @@ func (n *Node) serveKafka(listeners []kafka.Listener) {
 		Coordinators: n.startCoordinators(), Directory: &n.directory, Reader: n.reader, Cluster: id, NodeID: n.config.NodeID,
 		FS: n.config.FS, DataDir: dataDir, ProducerExpiry: n.config.ProducerExpiry,
 		// On a read replica, a topic made for an early consumer would hide the origin's when it arrives.
-		AutoCreate: n.config.AutoCreateTopics && n.directory.Follower == nil, DefaultPartitions: n.config.DefaultPartitions,
+		AutoCreate: n.config.AutoCreateTopics && n.info.Origin == "", DefaultPartitions: n.config.DefaultPartitions,
 		ProduceMemory: produceMemory * shares(n.config.Shards), Logger: n.config.Logger, Registry: n.registry,
 	})
 	n.onClose(func() error { n.kafka.Close(); return nil })
@@ -239,6 +263,7 @@ func (n *Node) runUntilClose(run func(context.Context)) {
 }
 
 func (n *Node) close() (err error) {
+	n.endLife()
 	for _, undo := range slices.Backward(n.closers) {
 		err = cmp.Or(err, undo())
 	}
@@ -251,7 +276,7 @@ func (n *Node) Info() Info { return n.info }
 
 // Ready reports whether clients can be served.
 func (n *Node) Ready() bool {
-	return n.started.Load() && n.failed.Err() == nil && (n.directory.Controller.InTouch() || n.directory.Host.HasLeaders())
+	return n.started.Load() && n.failed.Err() == nil && n.promoter.Load() == nil && (n.directory.Controller.InTouch() || n.directory.Host.HasLeaders())
 }
 
 // Failed is closed when the node cannot go on. The caller must then call Stop, which says why.
@@ -265,16 +290,27 @@ func (n *Node) Stop(ctx context.Context) error {
 	}
 	ctx, cancel := n.untilFailure(ctx)
 	defer cancel()
-	if ctx.Err() == nil {
+	if n.endLife(); ctx.Err() == nil {
 		n.directory.Host.Retire(ctx)
 	}
 	if n.kafka.Close(); n.failed.Err() == nil {
 		if err := n.directory.Host.Flush(ctx); err != nil && n.failed.Err() == nil {
 			n.config.Logger.Warn("stopped before everything was archived; the rest is on local disk, and goes at the next start", "error", err)
+		} else if err == nil {
+			n.leavePoint(ctx)
 		}
 	}
 	closeErr := n.close()
 	return n.advise(cmp.Or(context.Cause(n.failed), closeErr))
+}
+
+// leavePoint lets a restore have the last transactions, in case no node stays to make a later point.
+func (n *Node) leavePoint(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, lastPointTimeout)
+	defer cancel()
+	if err := n.directory.Controller.AwaitPoint(ctx); err != nil && n.failed.Err() == nil {
+		n.config.Logger.Warn("stopped without a last restore point, so a restore now might lack the last transactions", "error", err)
+	}
 }
 
 // advise adds what to do about the failures that can come from anywhere.
@@ -286,7 +322,7 @@ func (n *Node) advise(err error) error {
 	case errors.Is(err, ErrDecommissioned):
 		return fmt.Errorf("%w: to add it again, start it with an empty --data-dir", err)
 	case errors.Is(err, archiver.ErrFenced):
-		return fmt.Errorf("%w: send clients to the restored node, and use --follow with a new --data-dir to read from here", err)
+		return fmt.Errorf("%w: send clients to the cluster that took over, and use --follow with a new --data-dir and --bucket to come back as its replica", err)
 	case errors.Is(err, archiver.ErrDiverged):
 		return fmt.Errorf("%w: check --bucket, or use --restore with a new --data-dir to go on from the bucket's history", err)
 	case errors.Is(err, codec.ErrDamaged) && len(n.config.Seeds) > 1 && !errors.Is(err, tiering.ErrNoHistory):

@@ -132,7 +132,8 @@ func TestBadSegmentGivesAnErrorThatNamesItAndSparesOtherOffsets(t *testing.T) {
 			reader, failures := replica.Dial(), 0
 			for offset, value := range want {
 				records, _, err := reader.TryFetch(topic, 0, int64(offset))
-				if errors.Is(err, kerr.CorruptMessage) {
+				// A missing object may only be late, so that error is one that clients retry.
+				if edit != nil && errors.Is(err, kerr.CorruptMessage) || edit == nil && errors.Is(err, kerr.KafkaStorageError) {
 					failures++
 				} else if err != nil || records[0].Value != value || records[len(records)-1].Offset != int64(offset+len(records)-1) {
 					t.Fatalf("offset %d: got %d records, %v", offset, len(records), err)
@@ -153,7 +154,7 @@ func TestDamagedChainHoldsBackNoOtherShard(t *testing.T) {
 	origin.Dial().Create("other", 1)
 	origin.Dial().Produce("other", 0, "safe")
 	origin.Shutdown()
-	objects.Damage("/0001/shard-1/manifests/0000000000000006", func(b []byte) []byte { b[20] ^= 1; return b })
+	objects.Damage(files(objects, "/", "shard-1/openings/")[0], func(b []byte) []byte { b[20] ^= 1; return b })
 
 	replica := brokertest.Start(t, config)
 	if got := replica.Dial().ReadAll("other", 0); len(got) != 1 {
@@ -162,5 +163,5 @@ func TestDamagedChainHoldsBackNoOtherShard(t *testing.T) {
 	if _, _, err := replica.Dial().TryFetch(topic, 0, 0); !kerr.IsRetriable(err) {
 		t.Fatalf("the damaged shard's partition gave %v", err)
 	}
-	brokertest.Eventually(t, "the damage is named", func() bool { return strings.Contains(replica.Log(), "0000000000000006") })
+	brokertest.Eventually(t, "the damage is named", func() bool { return strings.Contains(replica.Log(), "shard-1/openings/") })
 }

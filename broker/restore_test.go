@@ -253,14 +253,13 @@ func TestCheckpointSparesReadingOlderManifests(t *testing.T) {
 	expectReplica(t, bucket, want)
 }
 
-func TestManifestLostDuringARestoreStopsTheStart(t *testing.T) {
-	const manifest = "/0001/shard-1/manifests/0000000000000006"
+func TestOpeningLostDuringARestoreStopsTheStart(t *testing.T) {
 	bucket, objects, _ := deadOrigin(t)
 	bucket.Intercept(func(_ context.Context, call remotetest.Call) error {
 		if isCreate(call, "incarnations/") && call.Done {
-			return objects.Remove(manifest)
+			return objects.Remove(files(objects, "/", "shard-1/openings/")[0])
 		}
 		return nil
 	})
-	expectRefusal(t, restoreConfig(bucket), manifest[1:], "is missing")
+	expectRefusal(t, restoreConfig(bucket), "0002/shard-1/openings/", "no such object")
 }

@@ -44,28 +44,42 @@ func Copy(ctx context.Context, from, to Object, size int64) (direct bool, _ erro
 
 // checkCopy looks first, because a provider would copy a cut object, and some ignore conditions on copies.
 func checkCopy(ctx context.Context, from, to Object, size int64) error {
-	ctx, cancel := WithDeadline(ctx, 0)
-	defer cancel()
-	if _, err := to.peek(ctx, 0, 1); err == nil {
-		return fmt.Errorf("%s: %w", to.Key, ErrExists)
-	} else if !errors.Is(err, ErrNotFound) {
+	if exists, err := to.Exists(ctx); err != nil {
 		return err
+	} else if exists {
+		return fmt.Errorf("%s: %w", to.Key, ErrExists)
 	}
+	return from.CheckSize(ctx, size)
+}
+
+// Exists reads at most one byte.
+func (o Object) Exists(ctx context.Context) (bool, error) {
+	_, err := o.peek(ctx, 0, 1)
+	if errors.Is(err, ErrNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// CheckSize fails unless the object exists with this size. It reads at most two bytes.
+func (o Object) CheckSize(ctx context.Context, size int64) error {
 	last := min(size, 1)
-	got, err := from.peek(ctx, size-last, last+1)
+	got, err := o.peek(ctx, size-last, last+1)
 	switch {
 	case err != nil:
 		return err
 	case got < last:
-		return fmt.Errorf("%s should have %d bytes: %w", from.Key, size, ErrShort)
+		return fmt.Errorf("%s should have %d bytes: %w", o.Key, size, ErrShort)
 	case got > last:
-		return fmt.Errorf("%s has more than the %d bytes that it should", from.Key, size)
+		return fmt.Errorf("%s has more than the %d bytes that it should", o.Key, size)
 	}
 	return nil
 }
 
 // peek counts the bytes that exist in a range.
 func (o Object) peek(ctx context.Context, off, n int64) (got int64, _ error) {
+	ctx, cancel := WithDeadline(ctx, 0)
+	defer cancel()
 	body, err := o.Store.Range(ctx, o.Key, off, n)
 	if err == nil {
 		defer body.Close()
@@ -82,6 +96,9 @@ func transfer(ctx context.Context, from, to Object, size int64) (direct bool, _ 
 		src := from.Store
 		if m, ok := src.(metered); ok {
 			src = m.meter().Store
+		}
+		if lazy, ok := src.(*Lazy); ok {
+			src, _ = lazy.opened(ctx) // checkCopy has opened it
 		}
 		ctx, cancel := WithDeadline(ctx, size)
 		defer cancel()

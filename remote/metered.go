@@ -22,13 +22,24 @@ func (u *Usage) count(ctx context.Context, bytes int, err error) {
 	}
 }
 
-// Metered is a store that counts its use.
-type Metered struct {
-	Store                              Store
+// Use counts the requests to one store, or to several.
+type Use struct {
 	Puts, Gets, Ranges, Lists, Deletes Usage
-	// Copies are the objects that Copy put into this store.
+	// Copies are the objects that Copy put into it.
 	Copies Usage
 }
+
+// Meter returns a store whose requests are counted here.
+func (u *Use) Meter(s Store) *Metered { return &Metered{s, u} }
+
+// Metered is a store that counts its use.
+type Metered struct {
+	Store Store
+	*Use
+}
+
+// Meter returns a store with counts of its own.
+func Meter(s Store) *Metered { return new(Use).Meter(s) }
 
 // metered is a *Metered or a type that embeds one. Copy looks through it for what the provider can do.
 type metered interface{ meter() *Metered }

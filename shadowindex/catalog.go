@@ -21,7 +21,25 @@ type Topic struct {
 	Partitions []Placement
 	// ForgottenBelow is the first producer ID that cannot have written to an earlier topic of this name.
 	ForgottenBelow int64
+	Imported       Import
 }
+
+// Import says that a topic's first partitions came from another bucket, in an incarnation. See ImportKey.
+type Import struct {
+	Incarnation uint32
+	Partitions  int32
+}
+
+// FirstGeneration is a partition's until it is handed over. An imported one arrives as if it had been.
+func (t *Topic) FirstGeneration(number int32) uint32 {
+	if number < t.Imported.Partitions {
+		return 1
+	}
+	return 0
+}
+
+// Follow is one topic of another cluster that this one serves.
+type Follow struct{ URL, Topic string }
 
 // Placement says which shard holds a partition. A hand-over to another shard raises the generation.
 type Placement struct {
@@ -71,6 +89,8 @@ func (t *Topic) Encode(w *codec.Writer) {
 	codec.WriteList(w, t.Partitions, Placement.encode)
 	w.Int(t.ForgottenBelow)
 	w.Uint(t.Configured)
+	w.Uint(uint64(t.Imported.Incarnation))
+	w.Int(int64(t.Imported.Partitions))
 }
 
 // DecodeTopic reverses Encode.
@@ -78,7 +98,7 @@ func DecodeTopic(r *codec.Reader) *Topic {
 	t := &Topic{ID: DecodeID(r), Name: r.Text(), Configs: map[string]string{}}
 	r.Each(func() { name := r.Text(); t.Configs[name] = r.Text() })
 	t.Partitions = codec.ReadList(r, decodePlacement)
-	t.ForgottenBelow, t.Configured = r.Int(), r.Uint()
+	t.ForgottenBelow, t.Configured, t.Imported = r.Int(), r.Uint(), Import{r.Uint32(), r.Int32()}
 	return t
 }
 
@@ -90,6 +110,8 @@ type Contents struct {
 	LastShard ChainID
 	Shards    map[ChainID]ShardSpec
 	Topics    map[ID]*Topic
+	// Follows is keyed by the name that the topic has here. It is never changed in place.
+	Follows map[string]Follow
 }
 
 // ShardIDs lists the shards in order.
@@ -151,6 +173,13 @@ func (c Contents) EncodeChanges(w *codec.Writer, old Contents) {
 	})
 	codec.WriteList(w, deleted, ID.Encode)
 	codec.WriteList(w, changed, (*Topic).Encode)
+	if w.Bool(!maps.Equal(c.Follows, old.Follows)); !maps.Equal(c.Follows, old.Follows) {
+		codec.WriteList(w, slices.Sorted(maps.Keys(c.Follows)), func(name string, w *codec.Writer) {
+			w.Text(name)
+			w.Text(c.Follows[name].URL)
+			w.Text(c.Follows[name].Topic)
+		})
+	}
 }
 
 // DecodeChanges returns c with the changes that EncodeChanges wrote. It leaves c as it is.
@@ -172,11 +201,25 @@ func (c Contents) DecodeChanges(r *codec.Reader) Contents {
 			r.Require(exists(p.Shard) && (p.To == 0 || exists(p.To)) && (p.From == 0 || exists(p.From)))
 		}
 	})
+	if r.Bool() {
+		c.Follows = map[string]Follow{}
+		r.Each(func() { name := r.Text(); c.Follows[name] = Follow{r.Text(), r.Text()} })
+	}
 	return c
 }
 
+// Named returns nil if no topic has the name.
+func (c Contents) Named(name string) *Topic {
+	for _, t := range c.Topics {
+		if t.Name == name {
+			return t
+		}
+	}
+	return nil
+}
+
 func (t *Topic) equal(o *Topic) bool {
-	return t.Name == o.Name && t.ForgottenBelow == o.ForgottenBelow && t.Configured == o.Configured &&
+	return t.Name == o.Name && t.ForgottenBelow == o.ForgottenBelow && t.Configured == o.Configured && t.Imported == o.Imported &&
 		maps.Equal(t.Configs, o.Configs) && slices.Equal(t.Partitions, o.Partitions)
 }
 
@@ -187,14 +230,20 @@ func (id ID) Compare(other ID) int { return slices.Compare(id[:], other[:]) }
 type Catalog struct {
 	head Head
 	Contents
+	Vitals
 }
 
 // Head implements State.
 func (c *Catalog) Head() Head { return c.head }
 
-// Manifest encodes the manifest that turns c into next. Time is in Unix milliseconds.
-func (c *Catalog) Manifest(next Contents, time int64) []byte {
-	return encodeManifest(c.head, time, false, func(w *codec.Writer) { next.EncodeChanges(w, c.Contents) })
+// Manifest encodes the manifest that turns c into next, at the time of the pulse.
+func (c *Catalog) Manifest(next Contents, v Vitals) []byte {
+	return encodeManifest(c.head, v.Pulse.Time, false, func(w *codec.Writer) { next.EncodeChanges(w, c.Contents); v.encode(w) })
+}
+
+// NewCatalog returns a state that no manifest leads to, for a checkpoint with this number.
+func NewCatalog(number uint64, c Contents, v Vitals) *Catalog {
+	return &Catalog{Head{Number: number}, c, v}
 }
 
 // Check implements State.
@@ -205,10 +254,10 @@ func (c *Catalog) Check(manifest []byte) error {
 
 // Apply implements State.
 func (c *Catalog) Apply(manifest []byte) error {
-	var next Contents
-	head, _, err := c.head.follow(manifest, func(r *codec.Reader) { next = c.DecodeChanges(r) })
-	if err == nil {
-		c.head, c.Contents = head, next
+	var next Catalog
+	head, _, err := c.head.follow(manifest, func(r *codec.Reader) { next.Contents, next.Vitals = c.DecodeChanges(r), decodeVitals(r) })
+	if next.head = head; err == nil {
+		*c = next
 	}
 	return err
 }
@@ -218,11 +267,12 @@ func (c *Catalog) Checkpoint() []byte {
 	return catalogFormat.Encode(func(w *codec.Writer) {
 		c.head.encode(w)
 		c.EncodeChanges(w, Contents{})
+		c.encode(w)
 	})
 }
 
 // DecodeCatalog reverses Checkpoint.
 func DecodeCatalog(checkpoint []byte) (*Catalog, error) {
 	c := &Catalog{}
-	return c, catalogFormat.Decode(checkpoint, func(r *codec.Reader) { c.head, c.Contents = decodeHead(r), c.DecodeChanges(r) })
+	return c, catalogFormat.Decode(checkpoint, func(r *codec.Reader) { *c = Catalog{decodeHead(r), c.DecodeChanges(r), decodeVitals(r)} })
 }

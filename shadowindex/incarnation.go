@@ -61,8 +61,20 @@ type Incarnation struct {
 	// Claim is random, and tells whoever wrote the record that it is theirs.
 	Claim ID
 	Time  int64
-	// Adopted lists where the previous incarnation's chains end. This one's go on from there.
+	// Adopted lists the chains that start from an opening, and its head. See OpeningKey.
 	Adopted []Head
+	// Copy is set in a bucket that `bucket copy` fills. Its chains have checkpoints alone.
+	Copy bool
+	// Promotion is nil unless a read replica has become this incarnation.
+	Promotion *Promotion
+}
+
+// Promotion tells a read replica's nodes that they are now the origin.
+type Promotion struct {
+	// Replica is the claim of their old incarnation, and Founder the disk of the node that founds the new one.
+	Replica, Founder ID
+	// Seeds are the RPC addresses of the nodes that it waits for.
+	Seeds []string
 }
 
 // Start returns the head that a chain starts from in this incarnation.
@@ -78,6 +90,9 @@ func (inc Incarnation) Start(chain ChainID) Head {
 // FirstEpoch is above every leader epoch that earlier incarnations could have used, archived or not.
 func (inc Incarnation) FirstEpoch() int32 { return int32(inc.Number-1) << epochBits }
 
+// LostEpochs lies between the leader epochs of earlier incarnations and this one's, which start a little below FirstEpoch.
+func (inc Incarnation) LostEpochs() int32 { return max(0, inc.FirstEpoch()-1<<(epochBits-1)) }
+
 // FirstTerm is the Raft term that groups are founded in. Leader epochs rise with it, so they pass FirstEpoch too.
 func (inc Incarnation) FirstTerm() uint64 { return uint64(inc.FirstEpoch()) + 1 }
 
@@ -92,13 +107,22 @@ func (inc Incarnation) Encode() []byte {
 		inc.Claim.Encode(w)
 		w.Int(inc.Time)
 		codec.WriteList(w, inc.Adopted, Head.encode)
+		w.Bool(inc.Copy)
+		if w.Bool(inc.Promotion != nil); inc.Promotion != nil {
+			inc.Promotion.Replica.Encode(w)
+			inc.Promotion.Founder.Encode(w)
+			codec.WriteList(w, inc.Promotion.Seeds, func(seed string, w *codec.Writer) { w.Text(seed) })
+		}
 	})
 }
 
 // DecodeIncarnation reverses Encode.
 func DecodeIncarnation(raw []byte) (inc Incarnation, err error) {
 	err = incarnationFormat.Decode(raw, func(r *codec.Reader) {
-		inc = Incarnation{r.Uint32(), DecodeID(r), DecodeID(r), r.Int(), codec.ReadList(r, decodeHead)}
+		inc = Incarnation{r.Uint32(), DecodeID(r), DecodeID(r), r.Int(), codec.ReadList(r, decodeHead), r.Bool(), nil}
+		if r.Bool() {
+			inc.Promotion = &Promotion{DecodeID(r), DecodeID(r), codec.ReadList(r, (*codec.Reader).Text)}
+		}
 		r.Require(inc.Number >= 1 && inc.Number <= MaxIncarnation && (inc.Number > 1 || len(inc.Adopted) == 0))
 	})
 	return inc, err

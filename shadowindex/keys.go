@@ -58,6 +58,16 @@ func JoinKey(incarnation uint32, disk ID) string {
 	return fmt.Sprintf("%04d/joins/%x", incarnation, disk[:])
 }
 
+// OpeningKey is the key of the checkpoint that a chain starts from after a restore. Restores that race have different claims.
+func (inc Incarnation) OpeningKey(chain ChainID) string {
+	return fmt.Sprintf("%04d/%s/openings/%x", inc.Number, chain, inc.Claim[:])
+}
+
+// ImportKey is the key of the checkpoint that an imported topic's partitions start from.
+func (t *Topic) ImportKey() string {
+	return fmt.Sprintf("%04d/imports/%x", t.Imported.Incarnation, t.ID[:])
+}
+
 // ManifestPrefix starts the keys of a chain's manifests.
 func ManifestPrefix(incarnation uint32, chain ChainID) string {
 	return fmt.Sprintf("%04d/%s/manifests/", incarnation, chain)

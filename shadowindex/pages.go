@@ -132,13 +132,14 @@ const AnyTime = math.MinInt64
 // Seek yields, in order, the extents that end after an offset and have a record at or after a time. It loads a page
 // only when it needs it. After an error it stops.
 func (x Index) Seek(load Loader, offset, time int64) iter.Seq2[Extent, error] {
-	return func(yield func(Extent, error) bool) {
-		top := Entries{Extents: x.Extents}
-		if x.Root != nil {
-			top.Pages = []Page{*x.Root}
-		}
-		top.walk(load, offset, time, yield)
+	return func(yield func(Extent, error) bool) { Entries{x.Extents, x.roots()}.walk(load, offset, time, yield) }
+}
+
+func (x Index) roots() []Page {
+	if x.Root == nil {
+		return nil
 	}
+	return []Page{*x.Root}
 }
 
 func (e Entries) walk(load Loader, offset, time int64, yield func(Extent, error) bool) (more bool) {

@@ -52,8 +52,9 @@ func firstDelta(extents []Extent) Delta {
 }
 
 func sampleContents() Contents {
-	topic := &Topic{ID{1}, "events", map[string]string{"max.message.bytes": "9"}, 2, []Placement{{1, 0, -2, 2, 0}, {2, 1, 14, 0, 1}}, 5}
-	return Contents{Version: 3, LastShard: 3, Shards: map[ChainID]ShardSpec{1: {}, 2: {3, true}}, Topics: map[ID]*Topic{topic.ID: topic}}
+	topic := &Topic{ID{1}, "events", map[string]string{"max.message.bytes": "9"}, 2, []Placement{{1, 0, -2, 2, 0}, {2, 1, 14, 0, 1}}, 5, Import{}}
+	return Contents{Version: 3, LastShard: 3, Shards: map[ChainID]ShardSpec{1: {}, 2: {3, true}}, Topics: map[ID]*Topic{topic.ID: topic},
+		Follows: map[string]Follow{"theirs": {"s3://other", "events"}}}
 }
 
 func TestSegmentDescribesItself(t *testing.T) {
@@ -147,7 +148,7 @@ func TestCatalogManifestsCarryOnlyChanges(t *testing.T) {
 	third := second.Clone()
 	delete(third.Topics, ID{1})
 	for i, want := range []Contents{first, second, third} {
-		manifest := c.Manifest(want, 1)
+		manifest := c.Manifest(want, Vitals{})
 		if err := c.Apply(manifest); err != nil || !reflect.DeepEqual(c.Contents, want) {
 			t.Fatalf("step %d: got %+v, %v", i, c.Contents, err)
 		}
@@ -173,7 +174,8 @@ func samples(t testing.TB) map[string][]byte {
 	small, _ := buildSegment(t, 10, 10)
 	large, extents := buildSegment(t, BlockSize, 10)
 	shard, catalog := NewShard(1), &Catalog{}
-	shardManifest, catalogManifest := firstDelta(extents).Manifest(shard.Head(), 5), catalog.Manifest(sampleContents(), 5)
+	vitals := Vitals{Pulse{5, 1000, map[ChainID]uint64{1: 3}}, Point{4, map[ChainID]uint64{0: 1, 1: 1}}}
+	shardManifest, catalogManifest := firstDelta(extents).Manifest(shard.Head(), 5), catalog.Manifest(sampleContents(), vitals)
 	if err := errors.Join(shard.Apply(shardManifest), catalog.Apply(catalogManifest)); err != nil {
 		t.Fatal(err)
 	}
@@ -187,9 +189,10 @@ func samples(t testing.TB) map[string][]byte {
 		"catalog-manifest":   catalogManifest,
 		"catalog-checkpoint": catalog.Checkpoint(),
 		"fence":              Fence(shard.Head(), 6),
-		"incarnation":        Incarnation{2, ID{3}, ID{4}, 7, []Head{catalog.Head(), shard.Head()}}.Encode(),
+		"incarnation":        Incarnation{2, ID{3}, ID{4}, 7, []Head{catalog.Head(), shard.Head()}, false, &Promotion{ID{5}, ID{6}, []string{"a:9093"}}}.Encode(),
 		"keys": []byte(strings.Join([]string{
-			IncarnationKey(1), ManifestKey(1, CatalogChain, 2), CheckpointKey(1, 3, 64), segmentOne.Key(), "",
+			IncarnationKey(1), ManifestKey(1, CatalogChain, 2), CheckpointKey(1, 3, 64), segmentOne.Key(),
+			Incarnation{Number: 2, Claim: ID{4}}.OpeningKey(3), (&Topic{ID: ID{1}, Imported: Import{2, 1}}).ImportKey(), "",
 		}, "\n")),
 	}
 }

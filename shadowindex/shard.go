@@ -22,6 +22,8 @@ type Delta struct {
 	Changes []Change
 	// Garbage lists objects that nothing has ever referred to, and that may or may not exist.
 	Garbage []SegmentID
+	// Commits is set if the changes may hold a transaction's commit marker.
+	Commits bool
 }
 
 // Encode writes the delta.
@@ -32,13 +34,14 @@ func (d Delta) Encode(w *codec.Writer) {
 	codec.WriteList(w, d.Dropped, PartitionID.Encode)
 	codec.WriteList(w, d.Changes, Change.Encode)
 	codec.WriteList(w, d.Garbage, SegmentID.Encode)
+	w.Bool(d.Commits)
 }
 
 // DecodeDelta reverses Encode.
 func DecodeDelta(r *codec.Reader) Delta {
 	d := Delta{
 		r.Uint(), DecodeUpkeep(r), codec.ReadList(r, DecodePartitionID), codec.ReadList(r, DecodePartitionID),
-		codec.ReadList(r, DecodeChange), codec.ReadList(r, DecodeSegmentID),
+		codec.ReadList(r, DecodeChange), codec.ReadList(r, DecodeSegmentID), r.Bool(),
 	}
 	for i := 1; i < len(d.Changes); i++ {
 		r.Require(d.Changes[i-1].ID.Compare(d.Changes[i].ID) < 0)
@@ -56,7 +59,12 @@ type Shard struct {
 	head           Head
 	CatalogVersion uint64
 	Upkeeps        uint64
-	Partitions     map[PartitionID]*Partition
+	// Time is that of the last seal. LastCommit is the last manifest that has Commits.
+	Time       int64
+	LastCommit uint64
+	// Records counts the offsets that have ever been given out in this shard.
+	Records    uint64
+	Partitions map[PartitionID]*Partition
 	// Loose holds the segments that are not settled. No page refers to one, so all their extents are counted here.
 	Loose map[SegmentID]Use
 	// Doomed lists trees that nothing refers to. Everything in them is garbage, once someone has read them.
@@ -105,6 +113,25 @@ func (s *Shard) Check(manifest []byte) error {
 	return err
 }
 
+// Peek returns the changes of the next manifest, without making them.
+func (s *Shard) Peek(manifest []byte) (Delta, error) {
+	_, _, d, err := s.decode(manifest)
+	return d, err
+}
+
+// Excerpt returns a state that no manifest leads to, with some of the partitions and no garbage. It stands for a
+// manifest of this number that holds a commit, so a restore takes it only if a point names it.
+func (s *Shard) Excerpt(number uint64, keep func(PartitionID) bool) *Shard {
+	x := NewShard(s.head.Chain)
+	x.head.Number, x.LastCommit, x.CatalogVersion, x.Time, x.Records = number, number, s.CatalogVersion, s.Time, s.Records
+	for id, p := range s.Partitions {
+		if keep(id) {
+			x.change(p.AsChange(id), s.Time)
+		}
+	}
+	return x
+}
+
 // Apply implements State.
 func (s *Shard) Apply(manifest []byte) error {
 	head, time, d, err := s.decode(manifest)
@@ -144,7 +171,10 @@ func (s *Shard) check(d Delta) error {
 }
 
 func (s *Shard) apply(head Head, time int64, d Delta) {
-	if s.head, s.CatalogVersion = head, d.CatalogVersion; d.Upkeep != nil {
+	if s.head, s.CatalogVersion, s.Time = head, d.CatalogVersion, time; d.Commits {
+		s.LastCommit = head.Number
+	}
+	if d.Upkeep != nil {
 		s.upkeep(d.Upkeep, time)
 	}
 	for _, id := range d.Moved {
@@ -154,6 +184,9 @@ func (s *Shard) apply(head Head, time int64, d Delta) {
 		s.remove(id, true, time)
 	}
 	for _, c := range d.Changes {
+		if len(c.Extents) > 0 && c.Whole == nil {
+			s.Records += uint64(c.End - c.Extents[0].Offset)
+		}
 		s.change(c, time).noteTime(time)
 	}
 	s.discard(d.Garbage...)
@@ -231,6 +264,9 @@ func (s *Shard) Checkpoint() []byte {
 		s.head.encode(w)
 		w.Uint(s.CatalogVersion)
 		w.Uint(s.Upkeeps)
+		w.Int(s.Time)
+		w.Uint(s.LastCommit)
+		w.Uint(s.Records)
 		codec.WriteList(w, slices.SortedFunc(maps.Keys(s.Partitions), PartitionID.Compare), func(id PartitionID, w *codec.Writer) {
 			s.Partitions[id].AsChange(id).Encode(w)
 		})
@@ -249,6 +285,7 @@ func DecodeShard(checkpoint []byte) (*Shard, error) {
 	s := NewShard(0)
 	err := shardFormat.Decode(checkpoint, func(r *codec.Reader) {
 		s.head, s.CatalogVersion, s.Upkeeps = decodeHead(r), r.Uint(), r.Uint()
+		s.Time, s.LastCommit, s.Records = r.Int(), r.Uint(), r.Uint()
 		r.Each(func() {
 			c := DecodeChange(r)
 			r.Require(s.Partitions[c.ID] == nil && c.check(nil) == nil)

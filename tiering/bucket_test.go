@@ -104,12 +104,12 @@ func (s *objects) remove(key string) {
 type bucket struct {
 	objects objects
 	faults  remotetest.Faulty
-	counts  remote.Metered
+	counts  *remote.Metered
 }
 
 func newBucket() *bucket {
 	b := &bucket{objects: objects{byKey: map[string]object{}}}
-	b.faults.Store, b.counts.Store = &b.objects, &b.faults
+	b.faults.Store, b.counts = &b.objects, remote.Meter(&b.faults)
 	return b
 }
 
@@ -184,7 +184,7 @@ type archive struct {
 
 func emptyArchive(t testing.TB, memory, cacheSize int64) *archive {
 	a := &archive{bucket: newBucket(), t: t, disk: memfs.New()}
-	a.Store, a.opts = &a.counts, Options{FS: a.disk, CachePath: "/cache", CacheSize: cacheSize, Memory: memory, Logger: slog.Default()}
+	a.Store, a.opts = a.counts, Options{FS: a.disk, CachePath: "/cache", CacheSize: cacheSize, Memory: memory, Logger: slog.Default()}
 	a.open()
 	t.Cleanup(func() { _ = a.reader.Close() })
 	return a

@@ -70,6 +70,9 @@ func (c *cache) close() error {
 
 // read fills dst from the object's byte pos on. After an error, the first n bytes are filled.
 func (c *cache) read(ctx context.Context, o region, pos int64, dst []byte, how access) (n int, _ error) {
+	if how.skipDisk {
+		o.copies = nil // the copy may be what is damaged
+	}
 	for end := pos + int64(len(dst)); n < len(dst); {
 		from := pos + int64(n)
 		to := min(end, o.floor(from, chunkSize)+maxDownload)

@@ -2,6 +2,8 @@ package tiering
 
 import (
 	"container/list"
+	"context"
+	"io"
 	"iter"
 	"time"
 
@@ -17,24 +19,34 @@ const chunkSize = 64 << 10
 // region is bytes [from, to) of an object, cut into chunks from its start.
 type region struct {
 	store    remote.Store
+	copies   Copies
 	cluster  shadowindex.ID
-	id       shadowindex.SegmentID
+	object   shadowindex.Object
 	from, to int64
 }
 
-func (p *Partition) region(id shadowindex.SegmentID, pos, size int64) region {
-	return region{p.Store, p.Cluster, id, pos, pos + size}
+func (p *Partition) region(o shadowindex.Object, pos, size int64) region {
+	return region{p.Store, p.Copies, p.Cluster, o, pos, pos + size}
 }
 
 func (p *Partition) segmentOf(e shadowindex.Extent) region {
-	return p.region(e.Segment, 0, e.SegmentSize)
+	return p.region(e.Object(), 0, e.SegmentSize)
 }
 
 func (p *Partition) tableOf(e shadowindex.Extent) region {
-	return p.region(e.Segment, e.TablePos, e.TableSize)
+	return p.region(e.Object(), e.TablePos, e.TableSize)
 }
 
-func (p *Partition) pageOf(page shadowindex.Page) region { return p.region(page.ID, 0, page.Size) }
+func (p *Partition) pageOf(page shadowindex.Page) region {
+	return p.region(page.Object(), 0, page.Size)
+}
+
+func (o region) open(ctx context.Context, pos, n int64) (io.ReadCloser, error) {
+	if o.copies != nil {
+		return o.copies.Range(ctx, o.object, pos, n)
+	}
+	return o.store.Range(ctx, o.object.ID.Key(), pos, n)
+}
 
 // chunkKey names bytes of an object, which never change.
 type chunkKey struct {
@@ -48,14 +60,14 @@ func (k chunkKey) end() int64 { return k.pos + k.size }
 // room is what the chunk takes, in memory or on disk.
 func (k chunkKey) room() int64 { return buffer.RoundUp(k.size) }
 
-func (o region) key() chunkKey { return chunkKey{o.cluster, o.id, o.from, o.to - o.from} }
+func (o region) key() chunkKey { return chunkKey{o.cluster, o.object.ID, o.from, o.to - o.from} }
 
 // floor rounds a position down to a multiple of step from the region's start.
 func (o region) floor(pos, step int64) int64 { return pos - (pos-o.from)%step }
 
 func (o region) chunkAt(pos int64) chunkKey {
 	pos = o.floor(pos, chunkSize)
-	return chunkKey{o.cluster, o.id, pos, min(chunkSize, o.to-pos)}
+	return chunkKey{o.cluster, o.object.ID, pos, min(chunkSize, o.to-pos)}
 }
 
 // chunks yields those that hold bytes [from, to).

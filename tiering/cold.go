@@ -145,7 +145,7 @@ func (v visit) fill(ctx context.Context, pieces []piece, dst []byte) (filled int
 	id, first := pieces[0].extent.Segment, pieces[0].blocks[0]
 	if mayBeTheCache(err) {
 		// Asking for the block alone also gets one that lies just before the cut in a cut object.
-		err = v.readRegion(ctx, v.p.region(id, first.Pos, first.Size), dst[:first.Size], access{v.how.scan, true}, first.Verify)
+		err = v.readRegion(ctx, v.p.region(pieces[0].extent.Object(), first.Pos, first.Size), dst[:first.Size], access{v.how.scan, true}, first.Verify)
 	}
 	if err != nil {
 		return 0, &ObjectError{id.Key(), v.p.ID, first.Offset, first.End, err}

@@ -116,7 +116,7 @@ func (c *cache) request(ctx context.Context, d *download) error {
 		return nil
 	}
 	pos := d.chunks[first].key.pos
-	body, err := d.store.Range(ctx, d.id.Key(), pos, d.chunks[len(d.chunks)-1].key.end()-pos)
+	body, err := d.open(ctx, pos, d.chunks[len(d.chunks)-1].key.end()-pos)
 	if err != nil {
 		return err
 	}

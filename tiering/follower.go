@@ -29,6 +29,10 @@ type Follower struct {
 	// ListEvery is how often the follower looks for a newer incarnation or checkpoint, since listing costs more than
 	// getting. It must be shorter than the origin's grace time, and be set before the first poll.
 	ListEvery time.Duration
+	// Changed, if set before the first poll, is told when Catalog or Source gives something new. It must not block.
+	Changed func()
+	// Copies, if set before the first poll, gives the nearer copies of a cluster's objects.
+	Copies func(cluster shadowindex.ID) Copies
 	// Bells ring when any partition may have changed.
 	Bells wake.Bells[shadowindex.PartitionID]
 
@@ -51,17 +55,23 @@ type mirror struct {
 	catalog *shadowindex.Catalog
 	shards  map[shadowindex.ChainID]*shadowindex.Shard
 	fenced  atomic.Bool
+	copies  Copies
+	// complete has, for each shard, a time up to which the mirror is known to have every record.
+	complete map[shadowindex.ChainID]int64
 }
 
 // NewFollower returns a follower that knows nothing until its first Poll.
 func NewFollower(store remote.Store, interval time.Duration, logger *slog.Logger) *Follower {
-	return &Follower{store: store, interval: interval, logger: logger, ListEvery: defaultListEvery, hurry: wake.NewBell()}
+	return &Follower{store: store, interval: interval, logger: logger, ListEvery: defaultListEvery, Changed: func() {}, hurry: wake.NewBell()}
 }
 
 // Run polls until ctx ends. While the bucket is unreachable the follower keeps what it has.
 func (f *Follower) Run(ctx context.Context) {
 	ticker := time.NewTicker(f.interval)
 	defer ticker.Stop()
+	if f.mirror == nil {
+		f.hurry.Ring()
+	}
 	for failing := false; ; {
 		select {
 		case <-ctx.Done():
@@ -103,6 +113,9 @@ func (f *Follower) Poll(ctx context.Context) error {
 		if f.ended, f.lastErr = f.begun, err; err == nil {
 			f.lastSucceeded = time.Now()
 		}
+		if f.mirror != nil {
+			f.mirror.noteComplete()
+		}
 	})
 	f.finished.Fire()
 	return err
@@ -141,12 +154,16 @@ func (f *Follower) loadNewest(ctx context.Context, m *mirror, updateErr error) e
 		return updateErr
 	}
 	next := &mirror{source: newest, shards: map[shadowindex.ChainID]*shadowindex.Shard{}}
+	if f.Copies != nil {
+		next.copies = f.Copies(newest.Cluster)
+	}
 	if next.catalog, err = newest.Catalog(ctx, ToEnd); err != nil {
 		return err
 	}
 	// An outage is waited out on the old mirror. A chain that will never load must not hold back the others.
 	if err = f.update(ctx, next, false); err == nil || m == nil || IsPermanent(err) {
 		f.locked(func() { f.mirror = next })
+		f.Changed()
 		f.Bells.RingAll()
 	}
 	return err
@@ -170,12 +187,14 @@ func (f *Follower) update(ctx context.Context, m *mirror, list bool) error {
 }
 
 func (f *Follower) updateCatalog(ctx context.Context, m *mirror, list bool) error {
-	version := m.catalog.Version
+	before := m.catalog
+	version := before.Version
 	err := follow(ctx, f, m, catalogChain, m.catalog, list, func(c *shadowindex.Catalog) { m.catalog = c })
-	if m.catalog.Version != version {
+	if m.catalog != before || m.catalog.Version != version {
 		f.locked(func() {
 			maps.DeleteFunc(m.shards, func(id shadowindex.ChainID, _ *shadowindex.Shard) bool { _, ok := m.catalog.Shards[id]; return !ok })
 		})
+		f.Changed()
 		f.Bells.RingAll()
 	}
 	return err
@@ -245,11 +264,42 @@ func (f *Follower) Catalog() shadowindex.Contents {
 	return f.mirror.catalog.Contents
 }
 
-// LastSucceeded is when a poll last reached the end of every chain.
-func (f *Follower) LastSucceeded() time.Time {
+// Source returns the incarnation that is being followed. Its Number is 0 before the first successful poll.
+func (f *Follower) Source() Source {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	return f.lastSucceeded
+	if f.mirror == nil {
+		return Source{}
+	}
+	return f.mirror.source
+}
+
+// Garbage lists the objects that the origin has dropped from its index, and has yet to delete.
+func (f *Follower) Garbage() map[shadowindex.SegmentID]bool {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	if f.mirror == nil {
+		return nil
+	}
+	garbage := map[shadowindex.SegmentID]bool{}
+	for _, s := range f.mirror.shards {
+		for _, litter := range s.Garbage {
+			garbage[litter.ID] = true
+		}
+	}
+	return garbage
+}
+
+// Table returns an internal partition's. It reports false as Partition does.
+func (f *Follower) Table(id shadowindex.PartitionID) (shadowindex.Table, bool) {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	if f.mirror != nil {
+		if p, _, _ := f.mirror.catalog.Locate(f.mirror.shards, id); p != nil {
+			return p.Table, true
+		}
+	}
+	return shadowindex.Table{}, false
 }
 
 // Partition returns a partition of the catalog. It reports false until the chain that holds it has caught up.
@@ -263,8 +313,9 @@ func (f *Follower) Partition(id shadowindex.PartitionID) (Partition, bool) {
 	if p == nil {
 		return Partition{}, false
 	}
+	// After a restore the epoch must rise at once, or a consumer that read a lost tail would not hear of it.
 	return Partition{
-		ID: id, Start: p.Start, End: p.End, Epoch: max(0, p.Epochs.Last()), Epochs: p.Epochs,
+		ID: id, Start: p.Start, End: p.End, Epoch: max(f.mirror.source.LostEpochs(), p.Epochs.Last()), Epochs: p.Epochs, Copies: f.mirror.copies,
 		Unstable: p.End - p.Stable(), Index: p.Index, Archived: p.End, Store: f.store, Cluster: f.mirror.source.Cluster,
 		Again: func(ctx context.Context) (Partition, bool) { return f.again(ctx, id) },
 	}, true

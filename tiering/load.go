@@ -52,10 +52,7 @@ func Newest(ctx context.Context, store remote.Store) (Source, error) {
 	if len(numbers) == 0 {
 		return Source{}, ErrNoCluster
 	}
-	return openSource(ctx, store, uint32(numbers[len(numbers)-1]))
-}
-
-func openSource(ctx context.Context, store remote.Store, number uint32) (Source, error) {
+	number := uint32(numbers[len(numbers)-1])
 	key := shadowindex.IncarnationKey(number)
 	raw, err := remote.Get(ctx, store, key)
 	if err != nil {
@@ -168,15 +165,45 @@ func (c chain[S]) inherited(ctx context.Context, from Source) (state S, err erro
 	if start.Number == 0 {
 		return c.empty(), nil
 	}
-	previous, err := openSource(ctx, from.Store, from.Number-1)
+	key := from.OpeningKey(c.id)
+	raw, err := remote.Get(ctx, from.Store, key)
 	if err != nil {
 		return state, err
 	}
-	if state, err = c.load(ctx, previous, start.Number); err == nil && state.Head() != start {
-		err = fmt.Errorf("%s is not the manifest that incarnation %d adopted: %w",
-			shadowindex.ManifestKey(previous.Number, c.id, start.Number), from.Number, shadowindex.ErrStale)
+	if state, err = c.decode(raw); err == nil && state.Head() != start {
+		err = fmt.Errorf("it is not what incarnation %d adopted: %w", from.Number, shadowindex.ErrStale)
 	}
-	return state, err
+	if err != nil {
+		return state, fmt.Errorf("%s: %w", key, err)
+	}
+	return state, nil
+}
+
+// Imported loads the partitions that an imported topic started with.
+func (s Source) Imported(ctx context.Context, t *shadowindex.Topic) (*shadowindex.Shard, error) {
+	raw, err := remote.Get(ctx, s.Store, t.ImportKey())
+	if err != nil {
+		return nil, err
+	}
+	first, err := shadowindex.DecodeShard(raw)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", t.ImportKey(), err)
+	}
+	return first, nil
+}
+
+// Pages loads index pages straight from a bucket, for work that reads each once.
+func Pages(ctx context.Context, store remote.Store) shadowindex.Loader {
+	return func(p shadowindex.Page) (e shadowindex.Entries, _ error) {
+		raw, err := remote.Get(ctx, store, p.ID.Key())
+		if err != nil {
+			return e, err
+		}
+		if e, err = p.Decode(raw); err != nil {
+			return e, fmt.Errorf("%s: %w", p.ID.Key(), err)
+		}
+		return e, nil
+	}
 }
 
 // checkpoints lists those in (after, upTo].

@@ -26,12 +26,12 @@ type origin struct {
 
 func newOrigin(t *testing.T, b *bucket) *origin {
 	o := &origin{bucket: b, t: t, id: shadowindex.PartitionID{Topic: shadowindex.ID{1}}, shard: shadowindex.NewShard(1)}
-	o.source = Source{&b.counts, shadowindex.Incarnation{Number: 1, Cluster: shadowindex.ID{9}}}
+	o.source = Source{b.counts, shadowindex.Incarnation{Number: 1, Cluster: shadowindex.ID{9}}}
 	o.put(shadowindex.IncarnationKey(1), o.source.Encode())
 	o.put(shadowindex.ManifestKey(1, shadowindex.CatalogChain, 1), new(shadowindex.Catalog).Manifest(shadowindex.Contents{
 		Version: 1, LastShard: 1, Shards: map[shadowindex.ChainID]shadowindex.ShardSpec{1: {}},
 		Topics: map[shadowindex.ID]*shadowindex.Topic{o.id.Topic: {ID: o.id.Topic, Name: "t", Partitions: []shadowindex.Placement{{Shard: 1}}}},
-	}, 1))
+	}, shadowindex.Vitals{}))
 	return o
 }
 
@@ -77,7 +77,7 @@ func (o *origin) collect() string {
 	return key
 }
 
-func (o *origin) follower() *Follower { return NewFollower(&o.counts, time.Second, slog.Default()) }
+func (o *origin) follower() *Follower { return NewFollower(o.counts, time.Second, slog.Default()) }
 
 func TestLoadThatRacesWithCollectionIsNeverOld(t *testing.T) {
 	for _, checkpointed := range []bool{false, true} {

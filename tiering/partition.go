@@ -10,6 +10,7 @@ package tiering
 
 import (
 	"context"
+	"io"
 	"sort"
 
 	"shadowlog/internal/hot"
@@ -39,10 +40,18 @@ type Partition struct {
 	// Archived is the first offset that is not in the bucket.
 	Archived int64
 	Store    remote.Store
+	// Copies, unless nil, is asked before Store.
+	Copies Copies
 	// Cluster is the one that wrote the bucket. It keeps the objects of two clusters apart in the caches.
 	Cluster shadowindex.ID
 	// Again gives a fresh view, for when an object has been deleted since this one was taken. It may be nil.
 	Again func(context.Context) (Partition, bool)
+}
+
+// Copies has a bucket's objects somewhere nearer.
+type Copies interface {
+	// Range is remote.Store's. It may first have to make the copy, or read the bucket instead.
+	Range(ctx context.Context, o shadowindex.Object, off, n int64) (io.ReadCloser, error)
 }
 
 // Stable is the offset below which every transaction has ended.

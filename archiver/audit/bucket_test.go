@@ -83,7 +83,7 @@ func (b *bucket) place(first shadowindex.Placement) {
 	b.commit(&b.catalog, b.catalog.Manifest(shadowindex.Contents{
 		Version: b.catalog.Version + 1, LastShard: 2, Shards: map[shadowindex.ChainID]shadowindex.ShardSpec{1: {}, 2: {}},
 		Topics: map[shadowindex.ID]*shadowindex.Topic{topicID: {ID: topicID, Name: topic, Partitions: places}},
-	}, 0))
+	}, shadowindex.Vitals{}))
 }
 
 func (b *bucket) publish(shard shadowindex.ChainID, d shadowindex.Delta) {

@@ -111,7 +111,7 @@ func TestTopicThatIsDeletedMeanwhileIsNoProblem(t *testing.T) {
 			once.Do(func() {
 				next := b.catalog.Clone()
 				next.Version, next.Topics = next.Version+1, nil
-				b.commit(&b.catalog, b.catalog.Manifest(next, 0))
+				b.commit(&b.catalog, b.catalog.Manifest(next, shadowindex.Vitals{}))
 				b.remove(key)
 			})
 		}

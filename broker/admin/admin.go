@@ -2,6 +2,7 @@
 package admin
 
 import (
+	"context"
 	"errors"
 	"io"
 	"log/slog"
@@ -30,6 +31,12 @@ type Server struct {
 	running sync.WaitGroup
 	// directory is nil until the node is in its cluster.
 	directory atomic.Pointer[directory.Directory]
+	// operations is nil until it serves clients.
+	operations atomic.Pointer[Operations]
+	// handling is held by each operation, which ends with offered.
+	handling sync.RWMutex
+	offered  context.Context
+	withdraw context.CancelFunc
 }
 
 // Serve starts serving on a listener, which Close closes.
@@ -48,7 +55,10 @@ func Serve(listener net.Listener, metrics prometheus.Gatherer, ready func() bool
 		Handler: http.NewCrossOriginProtection().Handler(routes), ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: idleTimeout,
 		MaxHeaderBytes: maxHeaderBytes, ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 	}}
+	s.offered, s.withdraw = context.WithCancel(context.Background())
 	s.routeNodes(routes)
+	s.routeReplica(routes)
+	s.routeOperations(routes)
 	s.running.Go(func() {
 		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			logger.Error("the HTTP listener has stopped", "error", err)
@@ -59,6 +69,17 @@ func Serve(listener net.Listener, metrics prometheus.Gatherer, ready func() bool
 
 // Attach turns the admin API on.
 func (s *Server) Attach(d *directory.Directory) { s.directory.Store(d) }
+
+// Offer turns on the routes that change a node's topics or role.
+func (s *Server) Offer(operations Operations) { s.operations.Store(&operations) }
+
+// Withdraw undoes Offer, and returns once each operation has ended and been answered.
+func (s *Server) Withdraw() {
+	s.operations.Store(nil)
+	s.withdraw()
+	s.handling.Lock()
+	defer s.handling.Unlock()
+}
 
 // Close stops the server and closes its connections.
 func (s *Server) Close() error {

@@ -19,6 +19,8 @@ import (
 
 const changeTimeout = 10 * time.Second
 
+var errStarting = errors.New("this node is starting or stopping: try again, or ask another")
+
 // Nodes is the reply to GET /v1/nodes.
 type Nodes struct {
 	// Self is the node that answered. Controller is the one that leads the controller, or -1.
@@ -50,7 +52,7 @@ type Failure struct {
 	Error string `json:"error"`
 }
 
-func reply[T Nodes | Failure](w http.ResponseWriter, status int, body T) {
+func reply[T Nodes | Replica | Offsets | Failure](w http.ResponseWriter, status int, body T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) // only a client that has gone can fail it
@@ -64,7 +66,7 @@ func (s *Server) routeNodes(routes *http.ServeMux) {
 		routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			d := s.directory.Load()
 			if d == nil {
-				reply(w, http.StatusServiceUnavailable, Failure{"this node is starting: try again, or ask another"})
+				reply(w, http.StatusServiceUnavailable, Failure{errStarting.Error()})
 			} else if status, err := act(r, d); err != nil {
 				reply(w, status, Failure{err.Error()})
 			} else {

@@ -94,6 +94,8 @@ func (l *Lead) encode(w *codec.Writer) {
 	w.Uint(l.Term)
 	w.Uint(l.Version)
 	w.Bool(l.Empty)
+	w.Uint(l.Seal)
+	w.Uint(l.Records)
 	encodeNodeIDs(w, l.InSync)
 	w.Int(l.Rate)
 	codec.WriteList(w, l.Busiest, func(p PartitionRate, w *codec.Writer) { p.ID.Encode(w); w.Int(p.Rate) })
@@ -101,7 +103,7 @@ func (l *Lead) encode(w *codec.Writer) {
 
 func decodeLead(r *codec.Reader) *Lead {
 	return &Lead{
-		Term: r.Uint(), Version: r.Uint(), Empty: r.Bool(), InSync: decodeNodeIDs(r), Rate: r.Int(),
+		Term: r.Uint(), Version: r.Uint(), Empty: r.Bool(), Seal: r.Uint(), Records: r.Uint(), InSync: decodeNodeIDs(r), Rate: r.Int(),
 		Busiest: codec.ReadList(r, func(r *codec.Reader) PartitionRate { return PartitionRate{shadowindex.DecodePartitionID(r), r.Int()} }),
 	}
 }

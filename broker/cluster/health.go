@@ -37,6 +37,8 @@ type Lead struct {
 	Version uint64
 	// Empty means that it holds no partition, and has published that.
 	Empty bool
+	// Seal is the manifest that will hold all that is committed, and Records the shard's count of them then.
+	Seal, Records uint64
 	// InSync lists the voters that keep up, the leader included.
 	InSync []int32
 	// Rate is the bytes produced and fetched each second, averaged over about ten.

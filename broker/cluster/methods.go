@@ -1,6 +1,13 @@
 package cluster
 
-import "shadowlog/broker/rpc"
+import (
+	"time"
+
+	"shadowlog/broker/rpc"
+)
+
+// HoldLimit is the longest that a try at a restore point keeps commits waiting.
+const HoldLimit = time.Second
 
 // The calls that nodes make to each other, besides Raft's. The numbers are part of the protocol.
 const (
@@ -17,6 +24,16 @@ const (
 	// MethodAdmit asks a transaction's coordinator about partitions, and MethodMark their leader for its markers.
 	MethodAdmit
 	MethodMark
+	// MethodHold stops a node's coordinators from committing transactions, until MethodRelease.
+	MethodHold
+	MethodRelease
+	// MethodCut has a shard's leader seal for a restore point, and MethodPublished waits for that manifest.
+	MethodCut
+	MethodPublished
+	// MethodHydrate asks for an origin's object to be copied into this cluster's bucket.
+	MethodHydrate
+	// MethodPromote is a step that a read replica's node takes towards becoming the origin.
+	MethodPromote
 )
 
 // Levels are the protocol and format levels that this release can work at. What a level brings in is used only

@@ -3,8 +3,8 @@
 // Every node has a replica, with or without a vote. Each change makes a new, immutable view, so produce and fetch
 // take no lock here. Any node takes any request, and passes it to the leader.
 //
-// The leader decides one change at a time, publishes the catalog, watches for a fence, and repairs and balances
-// the layout. It does so on goroutines that its Raft group owns.
+// The leader decides one change at a time, publishes the catalog, makes restore points, watches for a fence, and
+// repairs and balances the layout. It does so on goroutines that its Raft group owns.
 package controller
 
 import (
@@ -14,6 +14,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"shadowlog/archiver"
 	"shadowlog/broker/cluster"
@@ -45,6 +47,8 @@ type Options struct {
 	Archiver *archiver.Archiver
 	// FenceInterval is how often the bucket is checked for a takeover, and BalanceInterval the load, unless it is 0.
 	FenceInterval, BalanceInterval time.Duration
+	// ArchiveInterval paces restore points, and PulseEvery is the longest that the catalog goes without a manifest.
+	ArchiveInterval, PulseEvery time.Duration
 	// ReplaceAfter is how long a node may be down before its replicas are rebuilt elsewhere.
 	ReplaceAfter time.Duration
 	// Announce is told when this node starts or stops leading. It must not block.
@@ -83,11 +87,15 @@ type Replica struct {
 	fail     func(error)
 	// deciding admits one change at a time.
 	deciding sync.Mutex
+	// pointing admits one try at a restore point. proposed and pulseDue each ask for a manifest.
+	pointing *semaphore.Weighted
+	proposed atomic.Pointer[proposal]
+	pulseDue atomic.Bool
 }
 
 // Open recovers this node's replica and starts it. An earlier one must have been closed.
 func (c *Controller) Open(opts raftgroup.Options) (_ *Replica, err error) {
-	r := &Replica{Controller: c, fileSize: opts.Log.FileSize, fail: opts.Fail}
+	r := &Replica{Controller: c, fileSize: opts.Log.FileSize, fail: opts.Fail, pointing: semaphore.NewWeighted(1)}
 	r.machine.shown = &c.shown
 	r.machine.state.Store(emptyState())
 	if r.group, err = raftgroup.Open(opts, &r.machine); err != nil {
@@ -157,6 +165,9 @@ func (c *Controller) Published() uint64 { return c.shown.state.Load().ledger.Pub
 
 // NextProducerID is above every producer ID that had been handed out by the time of the view.
 func (c *Controller) NextProducerID() int64 { return c.shown.state.Load().nextProducerID }
+
+// FirstProducerID is above every producer ID from before the last restore.
+func (c *Controller) FirstProducerID() int64 { return c.opts.Source.FirstProducerID() }
 
 // NewProducerID returns an ID that no incarnation of the cluster has handed out.
 func (c *Controller) NewProducerID(ctx context.Context) (int64, error) {

@@ -20,6 +20,8 @@ var (
 	ErrNoTopic = errors.New("the topic or partition does not exist")
 	// ErrTooManyPartitions means that the request would take the cluster past its limit.
 	ErrTooManyPartitions = fmt.Errorf("a cluster holds at most %d partitions", cluster.MaxPartitions)
+	// ErrTooManyFollows means the same of followed topics.
+	ErrTooManyFollows = fmt.Errorf("a cluster follows at most %d single topics, from %d buckets", MaxFollows, MaxOrigins)
 	// ErrPartitionCount means that a topic already has as many partitions as it was asked to grow to.
 	ErrPartitionCount = errors.New("a topic's partition count can only rise")
 	// ErrConfig means that a topic cannot have the settings that it was asked to.
@@ -43,6 +45,7 @@ var causes = map[string]error{
 	"not-lost": ErrNotLost, "no-node": ErrNoNode, "refused": ErrRefused, "decommissioned": ErrDecommissioned, "config": ErrConfig,
 	"disk-full": raftgroup.ErrDiskFull, "factor": placement.ErrFactor, "assignment": placement.ErrAssignment,
 	"too-many-shards": placement.ErrTooManyShards, "not-ready": placement.ErrNotReady, "too-few-nodes": placement.ErrTooFewNodes,
+	"too-many-follows": ErrTooManyFollows,
 }
 
 // failure is an error on its way between nodes.

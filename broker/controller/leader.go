@@ -41,6 +41,8 @@ func (r *Replica) lead(ctx context.Context) error {
 	defer r.setLeader(nil)
 	jobs, ctx := errgroup.WithContext(ctx)
 	jobs.Go(func() error { return r.opts.Archiver.RunCatalog(ctx, archive{r}) })
+	jobs.Go(func() error { return r.pulse(ctx) })
+	jobs.Go(func() error { return r.makePoints(ctx) })
 	jobs.Go(func() error { return r.repair(ctx) })
 	jobs.Go(func() error { return r.balance(ctx) })
 	jobs.Go(func() error {
@@ -185,14 +187,6 @@ func (a archive) Confirm(ctx context.Context) error { return a.group.Confirm(ctx
 func (a archive) Checkpoint() (shadowindex.Head, []byte) {
 	published := a.ledger().Published
 	return published.Head(), published.Checkpoint()
-}
-
-func (a archive) NextManifest(time int64) []byte {
-	s := a.machine.state.Load()
-	if s.ledger.Published.Version == s.view.Version {
-		return nil
-	}
-	return s.ledger.Published.Manifest(s.view.Contents, time)
 }
 
 func (a archive) Commit(ctx context.Context, manifest []byte) error {

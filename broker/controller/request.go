@@ -37,6 +37,8 @@ type request struct {
 	Settle      *Settlement           `json:",omitzero"`
 	HandOver    []cluster.Placed      `json:",omitzero"`
 	Arrived     []cluster.Placed      `json:",omitzero"`
+	Follow      *following            `json:",omitzero"`
+	Point       bool                  `json:",omitzero"`
 	// Term goes with HandOver. DryRun checks a request and changes nothing.
 	Term   uint64 `json:",omitzero"`
 	DryRun bool   `json:",omitzero"`
@@ -156,6 +158,9 @@ func (r *Replica) decide(ctx context.Context, req request) (a answer, err error)
 			return a, err
 		}
 	}
+	if req.Point {
+		return a, r.makePoint(ctx)
+	}
 	if req.ProducerIDs > 0 {
 		res, err := r.group.Do(ctx, codec.Tagged(kindProducerIDs, func(w *codec.Writer) { w.Uint(uint64(req.ProducerIDs)) }))
 		return answer{FirstProducerID: res.firstProducerID}, err
@@ -198,6 +203,8 @@ func (d decision) make(req request) ([]error, error) {
 		return nil, d.setState(*req.SetState)
 	case req.Throttle != nil:
 		return nil, d.throttle(*req.Throttle)
+	case req.Follow != nil:
+		return nil, d.follow(*req.Follow)
 	case req.Settle != nil:
 		d.settle(*req.Settle)
 	case req.Create != nil:

@@ -65,7 +65,7 @@ func everyKind(t testing.TB) (entries [][]byte, states []*state) {
 	change(threeNodes)
 	change(func(d *cluster.Draft) { decide(d).create([]Spec{spec(1, "a.b", 4), spec(2, "c", 2)}) })
 	apply(codec.Tagged(kindProducerIDs, func(w *codec.Writer) { w.Uint(10) }))
-	apply(codec.Tagged(kindCommit, func(w *codec.Writer) { w.Bytes(s.ledger.Published.Manifest(s.view.Contents, 1)) }))
+	apply(codec.Tagged(kindCommit, func(w *codec.Writer) { w.Bytes(s.ledger.Published.Manifest(s.view.Contents, shadowindex.Vitals{})) }))
 	change(func(d *cluster.Draft) { delete(d.Topics, shadowindex.ID{2}) })
 	apply(codec.Tagged(kindRecord, func(w *codec.Writer) { w.Uint(1); w.Int(2) }))
 	return entries, states

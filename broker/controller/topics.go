@@ -19,6 +19,14 @@ type Spec struct {
 	Name    string
 	Configs map[string]string
 	placement.Request
+	// Import is set if the partitions start from the topic's ImportKey.
+	Import *Import `json:",omitzero"`
+}
+
+// Import describes the partitions that a topic starts from.
+type Import struct {
+	// LastEpoch is the highest leader epoch of any.
+	LastEpoch int32
 }
 
 // CreateTopics returns an error, or nil, for each topic.
@@ -75,7 +83,7 @@ func (d decision) allotter() *allotter {
 	return a
 }
 
-func (a *allotter) allot(req placement.Request) ([]shadowindex.Placement, error) {
+func (a *allotter) allot(req placement.Request, imported *Import) ([]shadowindex.Placement, error) {
 	if req.Count < 1 || int(req.Count) > cluster.MaxPartitions-a.total {
 		return nil, ErrTooManyPartitions
 	}
@@ -83,6 +91,9 @@ func (a *allotter) allot(req placement.Request) ([]shadowindex.Placement, error)
 	places := make([]shadowindex.Placement, len(shards))
 	for i, shard := range shards {
 		places[i] = shadowindex.Placement{Shard: shard, EpochBase: a.baseFor(shard, a.incarnation.FirstEpoch())}
+		if imported != nil {
+			places[i].Generation, places[i].EpochBase = 1, a.baseFor(shard, max(a.incarnation.FirstEpoch(), imported.LastEpoch+1))
+		}
 	}
 	a.total += len(places)
 	return places, err
@@ -98,6 +109,9 @@ func (d decision) create(specs []Spec) []error {
 	for _, t := range d.Topics {
 		names[unified(t.Name)] = t.Name
 	}
+	for name := range d.Follows {
+		names[unified(name)] = name
+	}
 	return each(specs, func(spec Spec) error {
 		switch other, taken := names[unified(spec.Name)]; {
 		case d.Topics[spec.ID] != nil || slices.Contains(d.before.deleted, spec.ID):
@@ -107,10 +121,13 @@ func (d decision) create(specs []Spec) []error {
 		case taken:
 			return fmt.Errorf("%w %q", ErrTopicCollides, other)
 		}
-		places, err := a.allot(spec.Request)
+		places, err := a.allot(spec.Request, spec.Import)
 		if err == nil {
 			names[unified(spec.Name)] = spec.Name
 			d.Topics[spec.ID] = &shadowindex.Topic{ID: spec.ID, Name: spec.Name, Configs: spec.Configs, Partitions: places, ForgottenBelow: d.before.producerIDsAtDelete}
+			if spec.Import != nil {
+				d.Topics[spec.ID].Imported = shadowindex.Import{Incarnation: d.incarnation.Number, Partitions: spec.Count}
+			}
 		}
 		return err
 	})
@@ -154,7 +171,7 @@ func (d decision) grow(growths []Growth) []error {
 		if g.Assignment != nil {
 			req.Factor = 0
 		}
-		places, err := a.allot(req)
+		places, err := a.allot(req, nil)
 		if err == nil {
 			t = d.Topic(g.ID)
 			t.Partitions = append(t.Partitions, places...)

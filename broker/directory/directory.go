@@ -8,6 +8,7 @@ import (
 	"shadowlog/broker/controller"
 	"shadowlog/broker/gossip"
 	"shadowlog/broker/host"
+	"shadowlog/broker/origins"
 	"shadowlog/broker/shard"
 	"shadowlog/broker/topicconfig"
 	"shadowlog/internal/wake"
@@ -18,9 +19,13 @@ import (
 // Topic is one of the cluster's own topics, or one that it follows.
 type Topic struct {
 	*shadowindex.Topic
-	Limits   topicconfig.Limits
-	Followed bool
+	Limits topicconfig.Limits
+	// Origin is nil for one of the cluster's own.
+	Origin *origins.Origin
 }
+
+// Followed reports whether the topic is another cluster's.
+func (t *Topic) Followed() bool { return t.Origin != nil }
 
 // Topics is every topic at one instant. It is never changed.
 type Topics struct {
@@ -30,41 +35,39 @@ type Topics struct {
 	ownVersion, followedVersion uint64
 }
 
-// Directory is a node's controller, shards and follower.
+// Directory is a node's controller, shards and origins.
 type Directory struct {
-	NodeID     int32
-	Controller *controller.Controller
-	Gossip     *gossip.Table
-	Host       *host.Host
-	// Follower is nil unless the node is a read replica.
-	Follower *tiering.Follower
+	NodeID int32
+	// Incarnation and Bucket, a URL, are the cluster's own.
+	Incarnation shadowindex.Incarnation
+	Bucket      string
+	Controller  *controller.Controller
+	Gossip      *gossip.Table
+	Host        *host.Host
+	Origins     *origins.Set
 
 	topics atomic.Pointer[Topics]
 }
 
 // Topics returns the current topics. One of the cluster's own hides a followed one of the same name.
 func (d *Directory) Topics() *Topics {
-	own, followed := d.Controller.View().Contents, shadowindex.Contents{}
-	if d.Follower != nil {
-		followed = d.Follower.Catalog()
-	}
-	if t := d.topics.Load(); t != nil && t.ownVersion == own.Version && t.followedVersion == followed.Version {
+	own, changes := d.Controller.View(), d.Origins.Changes()
+	if t := d.topics.Load(); t != nil && t.ownVersion == own.Version && t.followedVersion == changes {
 		return t
 	}
-	t := &Topics{map[string]*Topic{}, map[shadowindex.ID]*Topic{}, own.Version, followed.Version}
-	t.add(own, false)
-	t.add(followed, true)
+	t := &Topics{map[string]*Topic{}, map[shadowindex.ID]*Topic{}, own.Version, changes}
+	for _, entry := range own.Topics {
+		t.add(entry, nil)
+	}
+	d.Origins.Topics(own.Follows, t.add)
 	d.topics.Store(t)
 	return t
 }
 
-func (t *Topics) add(catalog shadowindex.Contents, followed bool) {
-	for _, entry := range catalog.Topics {
-		// A read replica has its own groups and transactions.
-		if t.ByName[entry.Name] == nil && t.ByID[entry.ID] == nil && (!followed || !shadowindex.IsInternal(entry.ID)) {
-			topic := &Topic{entry, topicconfig.Parse(entry.Configs), followed}
-			t.ByName[entry.Name], t.ByID[entry.ID] = topic, topic
-		}
+func (t *Topics) add(entry *shadowindex.Topic, origin *origins.Origin) {
+	if t.ByName[entry.Name] == nil && t.ByID[entry.ID] == nil {
+		topic := &Topic{entry, topicconfig.Parse(entry.Configs), origin}
+		t.ByName[entry.Name], t.ByID[entry.ID] = topic, topic
 	}
 }
 
@@ -85,7 +88,7 @@ func (t *Topic) Place(number int32) (Place, bool) {
 
 // Replica returns this node's replica of a partition's shard, or nil.
 func (d *Directory) Replica(p Place) *shard.Shard {
-	if p.Topic.Followed {
+	if p.Topic.Followed() {
 		return nil
 	}
 	return d.Host.Shard(p.Shard)
@@ -101,8 +104,8 @@ func (d *Directory) Writable(p Place) *shard.Shard {
 
 // Partition returns a partition's records. It reports false unless this node serves them as their leader.
 func (d *Directory) Partition(p Place) (tiering.Partition, bool) {
-	if p.Topic.Followed {
-		return d.Follower.Partition(p.ID)
+	if p.Topic.Followed() {
+		return p.Topic.Origin.Partition(p.ID)
 	}
 	if s := d.Replica(p); s != nil {
 		return s.Partition(p.ID)
@@ -112,8 +115,8 @@ func (d *Directory) Partition(p Place) (tiering.Partition, bool) {
 
 // Bells returns the bells that ring when the partition changes, or nil.
 func (d *Directory) Bells(p Place) *wake.Bells[shadowindex.PartitionID] {
-	if p.Topic.Followed {
-		return &d.Follower.Bells
+	if p.Topic.Followed() {
+		return &p.Topic.Origin.Bells
 	}
 	if s := d.Replica(p); s != nil {
 		return s.Bells()

@@ -57,7 +57,7 @@ func (m *Map) mayServe(node int32) bool { return m.Health.MayLead(m.Nodes[node])
 
 // Route says where a partition is.
 func (m *Map) Route(p Place) Route {
-	if p.Topic.Followed {
+	if p.Topic.Followed() {
 		return m.followedRoute(p)
 	}
 	route := m.ShardRoute(p.Shard)
@@ -99,7 +99,7 @@ func (m *Map) followedRoute(p Place) Route {
 	}
 	node := serving[(binary.BigEndian.Uint32(p.ID.Topic[:])+uint32(p.ID.Number))%uint32(len(serving)):][:1]
 	route := Route{Leader: cluster.NoLeader, Epoch: -1, Replicas: node, InSync: node}
-	if view, served := m.directory.Follower.Partition(p.ID); served {
+	if view, served := p.Topic.Origin.Partition(p.ID); served {
 		route.Leader, route.Epoch = node[0], view.Epoch
 	}
 	return route

@@ -286,11 +286,12 @@ func on(t *testing.T, c *brokertest.Client) func(func(*brokertest.Client) error)
 	}
 }
 
-func TestGroupsComeBackFromTheBucket(t *testing.T) {
+func TestOffsetsComeBackFromTheBucketAndMembersJoinAgain(t *testing.T) {
 	t.Parallel()
 	bucket, _ := brokertest.NewBucket()
 	n, c := startNode(t, brokertest.OriginConfig(bucket))
 	c.Create(topic, 1)
+	c.Produce(topic, 0, "0", "1", "2", "3", "4", "5")
 	undisturbed := enrol(on(t, c))
 	on(t, c)(commits(5))
 	n.AwaitArchived()
@@ -299,7 +300,9 @@ func TestGroupsComeBackFromTheBucket(t *testing.T) {
 	config.Restore = true
 	_, c = startNode(t, config)
 	on(t, c)(isAt(t, 5))
-	on(t, c)(undisturbed)
+	if err := undisturbed(c); !errors.Is(err, kerr.UnknownMemberID) {
+		t.Fatalf("a member from before the restore got %v", err)
+	}
 }
 
 func TestAReadReplicaHasGroupsOfItsOwnForFollowedTopics(t *testing.T) {

@@ -61,8 +61,8 @@ func (s *Service) Topics() *directory.Topics { return s.directory.Topics() }
 func (s *Service) Refresh(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
-	if err := s.directory.Controller.Sync(ctx); err != nil || s.directory.Follower == nil {
+	if err := s.directory.Controller.Sync(ctx); err != nil {
 		return err
 	}
-	return s.directory.Follower.Refresh(ctx)
+	return s.directory.Origins.Refresh(ctx)
 }

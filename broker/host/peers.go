@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
 	"slices"
 
@@ -59,6 +60,13 @@ func (h *Host) handleCalls() {
 		return r.shard.Give(ctx, request)
 	})
 	handle(cluster.MethodSeal, func(ctx context.Context, r *replica, _ []byte) ([]byte, error) { return nil, r.shard.Seal(ctx) })
+	handle(cluster.MethodCut, func(ctx context.Context, r *replica, _ []byte) ([]byte, error) {
+		manifest, err := r.shard.Cut(ctx)
+		return binary.AppendUvarint(nil, manifest), err
+	})
+	handle(cluster.MethodPublished, func(ctx context.Context, r *replica, request []byte) ([]byte, error) {
+		return nil, r.shard.AwaitPublished(ctx, codec.NewReader(request).Uint())
+	})
 	handle(cluster.MethodYield, func(ctx context.Context, r *replica, _ []byte) ([]byte, error) { return nil, h.yield(ctx, r) })
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"shadowlog/broker/controller"
+	"shadowlog/broker/directory"
 	"shadowlog/broker/placement"
 	"shadowlog/broker/raftgroup"
 	"shadowlog/broker/shard"
@@ -78,6 +79,14 @@ func codeOf(err error) int16 {
 		}
 	}
 	return kerr.KafkaStorageError.Code
+}
+
+// readFailure makes a missing object worth a retry on a read replica, since a provider replicates objects in any order.
+func readFailure(place directory.Place, err error) error {
+	if place.Topic.Followed() && errors.Is(err, remote.ErrNotFound) {
+		return refuse(kerr.KafkaStorageError, err.Error())
+	}
+	return err
 }
 
 // Versions before the flexible ones cannot carry a string much longer than this.

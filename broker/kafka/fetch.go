@@ -190,7 +190,7 @@ func (f *fetching) lookAt(ctx context.Context, p *fetchPart) {
 		p.diverged = &epochEnd{epoch, end}
 	case p.isAheadOf(&p.view):
 		p.err = kerr.OffsetOutOfRange
-	case f.rack != "" && !p.follows && !p.place.Topic.Followed:
+	case f.rack != "" && !p.follows && !p.place.Topic.Followed():
 		if f.nodes == nil {
 			f.nodes = f.Directory.MapFor(listenerOf(ctx))
 		}
@@ -206,7 +206,9 @@ func (f *fetching) redirect(ctx context.Context, wait time.Duration) {
 			p.err = kerr.NotLeaderForPartition
 		}
 	}
-	i := slices.IndexFunc(f.parts, func(p fetchPart) bool { return errors.Is(p.err, kerr.NotLeaderForPartition) && !p.place.Topic.Followed })
+	i := slices.IndexFunc(f.parts, func(p fetchPart) bool {
+		return errors.Is(p.err, kerr.NotLeaderForPartition) && !p.place.Topic.Followed()
+	})
 	if i >= 0 && !slices.ContainsFunc(f.parts, func(p fetchPart) bool { return p.hasRecords() }) {
 		ctx, cancel := context.WithTimeout(ctx, wait)
 		defer cancel()
@@ -284,7 +286,7 @@ func (f *fetching) readPart(ctx context.Context, p *fetchPart, req tiering.Reque
 	var err error
 	// Running out of time, or meeting a trim, leaves the partition empty this once.
 	if p.records, err = f.Reader.Read(ctx, &p.view, req); err != nil && ctx.Err() == nil && !errors.Is(err, hot.ErrGone) {
-		p.err = err
+		p.err = readFailure(p.place, err)
 		f.complain("cannot read records", slog.String("topic", p.place.Topic.Name), slog.Any("error", err))
 	}
 	if replica := f.Directory.Replica(p.place); replica != nil && !p.follows {

@@ -11,6 +11,7 @@ import (
 
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/directory"
+	"shadowlog/broker/origins"
 	"shadowlog/broker/shard"
 	"shadowlog/shadowindex"
 	"shadowlog/tiering"
@@ -58,20 +59,26 @@ func (t topicRef) place(partition int32) (directory.Place, error) {
 // viewer looks at partitions for one request.
 type viewer struct {
 	*Server
-	// refreshed holds how bringing each shard up to date went. The nil shard is the origin's bucket.
-	refreshed map[*shard.Shard]error
+	// refreshed holds how bringing each up to date went.
+	refreshed map[holder]error
+}
+
+// holder is a shard, or an origin's bucket.
+type holder struct {
+	shard  *shard.Shard
+	origin *origins.Origin
 }
 
 // always is for an answer that must never be out of date on the origin.
 func always(place directory.Place) func(*tiering.Partition) bool {
-	return func(*tiering.Partition) bool { return !place.Topic.Followed }
+	return func(*tiering.Partition) bool { return !place.Topic.Followed() }
 }
 
 // view returns a partition, if the client's leader epoch is current or -1. A read replica, or a leader that has
 // been deposed and does not know it, may be behind the client. So when behind says so, it first makes sure.
 func (v *viewer) view(ctx context.Context, place directory.Place, epoch int32, behind func(*tiering.Partition) bool) (tiering.Partition, error) {
 	p, served := v.Directory.Partition(place)
-	if served && (place.Topic.Followed && epoch > p.Epoch || behind(&p)) {
+	if served && (place.Topic.Followed() && epoch > p.Epoch || behind(&p)) {
 		if err := v.refresh(ctx, place); err != nil {
 			return p, err
 		}
@@ -95,23 +102,23 @@ func checkEpoch(p *tiering.Partition, epoch int32) error {
 
 func (v *viewer) refresh(ctx context.Context, place directory.Place) error {
 	replica := v.Directory.Replica(place)
-	err, tried := v.refreshed[replica]
+	err, tried := v.refreshed[holder{replica, place.Topic.Origin}]
 	if tried {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
-	if place.Topic.Followed {
-		if err = v.Directory.Follower.Refresh(ctx); err != nil {
+	if place.Topic.Followed() {
+		if err = place.Topic.Origin.Refresh(ctx); err != nil {
 			err = refuse(kerr.KafkaStorageError, fmt.Sprint("cannot read the origin's bucket: ", err))
 		}
 	} else if replica == nil || replica.Confirm(ctx) != nil {
 		err = kerr.NotLeaderForPartition
 	}
 	if v.refreshed == nil {
-		v.refreshed = map[*shard.Shard]error{}
+		v.refreshed = map[holder]error{}
 	}
-	v.refreshed[replica] = err
+	v.refreshed[holder{replica, place.Topic.Origin}] = err
 	return err
 }
 

@@ -37,7 +37,7 @@ func ownPlace(topics *directory.Topics, name string, partition int32) (directory
 // everyPartition calls visit for each of the cluster's own topics, in order.
 func everyPartition(topics *directory.Topics, visit func(topic string, partitions []int32)) {
 	for _, name := range slices.Sorted(maps.Keys(topics.ByName)) {
-		if t := topics.ByName[name]; !t.Followed {
+		if t := topics.ByName[name]; !t.Followed() {
 			visit(name, numbersOf(t))
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"shadowlog/broker/directory"
 	"shadowlog/shadowindex"
 	"shadowlog/tiering"
 )
@@ -78,7 +79,7 @@ func (s *Server) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) 
 			}
 			end := p.Visible(req.IsolationLevel == readCommitted)
 			if part.Timestamp >= 0 || part.Timestamp == maxTimestamp {
-				lookups.Go(func() error { s.findTime(ctx, &p, part.Timestamp, end, out); return nil })
+				lookups.Go(func() error { s.findTime(ctx, place, &p, part.Timestamp, end, out); return nil })
 			} else if offset := boundary(&p, part.Timestamp, end); offset >= 0 {
 				out.Offset, out.LeaderEpoch = offset, p.EpochAt(offset)
 			}
@@ -111,7 +112,7 @@ func boundary(p *tiering.Partition, special, end int64) int64 {
 }
 
 // findTime gives no offset from end on.
-func (s *Server) findTime(ctx context.Context, p *tiering.Partition, target, end int64, out *kmsg.ListOffsetsResponseTopicPartition) {
+func (s *Server) findTime(ctx context.Context, place directory.Place, p *tiering.Partition, target, end int64, out *kmsg.ListOffsetsResponseTopicPartition) {
 	var err error
 	if target == maxTimestamp {
 		out.Offset, out.Timestamp, err = s.Reader.FindMaxTime(ctx, p)
@@ -120,7 +121,7 @@ func (s *Server) findTime(ctx context.Context, p *tiering.Partition, target, end
 	}
 	switch {
 	case err != nil:
-		out.ErrorCode = codeOf(err)
+		out.ErrorCode = codeOf(readFailure(place, err))
 		s.complain("cannot look up a time", slog.Any("error", err))
 	case out.Offset >= end:
 		out.Offset, out.Timestamp = -1, -1

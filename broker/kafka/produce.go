@@ -217,7 +217,7 @@ func (p *production) check(place directory.Place, unplaced error, b batch.Batch,
 		return unplaced
 	case shadowindex.IsInternal(place.ID.Topic):
 		return refuse(kerr.InvalidTopicException, fmt.Sprintf("topic %q is internal, and only its coordinators write to it", place.Topic.Name))
-	case place.Topic.Followed:
+	case place.Topic.Followed():
 		return refuse(kerr.PolicyViolation, fmt.Sprintf("topic %q is read-only on this read replica: produce to its origin", place.Topic.Name))
 	case int64(len(b)) > place.Topic.Limits.MaxBatchBytes:
 		return refuse(kerr.MessageTooLarge,

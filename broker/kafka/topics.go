@@ -88,7 +88,7 @@ func (s *Server) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest
 func (s *Server) newSpec(t kmsg.CreateTopicsRequestTopic) (spec controller.Spec, err error) {
 	spec = controller.Spec{ID: shadowindex.NewID(), Name: t.Topic, Configs: map[string]string{}}
 	// Of the cluster's own topics the controller knows best.
-	if other := s.Directory.Topics().ByName[t.Topic]; other != nil && (other.Followed || shadowindex.IsInternal(other.ID)) {
+	if other := s.Directory.Topics().ByName[t.Topic]; other != nil && (other.Followed() || shadowindex.IsInternal(other.ID)) {
 		return spec, controller.ErrTopicExists
 	}
 	if err := topicconfig.CheckNewName(t.Topic); t.Topic == quorumTopic {
@@ -138,7 +138,7 @@ func ownTopic(ref topicRef) (*directory.Topic, error) {
 	switch {
 	case ref.topic == nil:
 		return nil, ref.unknown
-	case ref.topic.Followed:
+	case ref.topic.Followed():
 		return nil, refuse(kerr.PolicyViolation, fmt.Sprintf("topic %q is read-only on this read replica: change it at its origin", ref.topic.Name))
 	}
 	return ref.topic, nil

@@ -73,7 +73,7 @@ func (s *Server) describeProducers(_ context.Context, req *kmsg.DescribeProducer
 
 // producersOf has none for a followed partition, to which nobody produces here.
 func (s *Server) producersOf(place directory.Place) ([]shard.Producer, error) {
-	if place.Topic.Followed {
+	if place.Topic.Followed() {
 		return nil, nil
 	}
 	if replica := s.Directory.Replica(place); replica != nil {

@@ -204,6 +204,8 @@ func (s *state) arrive(version uint64, arrivals []arrival) error {
 			s.remove(a.ID, &s.moved)
 			p := s.open(a.ID, whole, a.epochBase)
 			p.arrived, s.dirty[a.ID] = true, p
+			// Which of its markers came after the last restore point is not known here.
+			s.commits = s.commits || slices.ContainsFunc(a.Producers, func(p shadowindex.Producer) bool { return p.Decision.Number > 0 })
 		}
 	}
 	return nil

@@ -41,7 +41,7 @@ func (s *Shard) lead(ctx context.Context) error {
 	s.setServing(look(s.machine, func(s *state) uint64 { return s.term }))
 	defer s.setServing(0)
 	jobs, ctx := errgroup.WithContext(ctx)
-	for _, step := range []func(context.Context, *cluster.View) (again bool, _ error){s.matchCatalog, s.handOver, s.takeOver, s.confirmArrivals} {
+	for _, step := range []func(context.Context, *cluster.View) (again bool, _ error){s.matchCatalog, s.handOver, s.takeOver, s.takeImports, s.confirmArrivals} {
 		jobs.Go(func() error { return s.onEachView(ctx, step) })
 	}
 	jobs.Go(func() error { return s.sealOnTime(ctx) })

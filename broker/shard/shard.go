@@ -177,6 +177,8 @@ func (s *Shard) partition(id shadowindex.PartitionID) (tiering.Partition, bool) 
 func (s *Shard) Lead() *cluster.Lead {
 	lead := &cluster.Lead{Term: s.serving.Load(), Version: s.matched.Load()}
 	lead.Rate, lead.Busiest = s.traffic.rates(time.Now())
+	lead.Seal = look(s.machine, (*state).nextSeal)
+	lead.Records = look(s.machine, func(s *state) uint64 { return s.ledger.Published.Records + uint64(s.unarchived().records) })
 	if lead.Empty = look(s.machine, (*state).isEmpty); lead.Term == 0 {
 		return nil
 	}
@@ -201,13 +203,25 @@ func (s *Shard) CheckOwner(ctx context.Context) error {
 
 // Mark returns a test of whether all that is committed now has since been archived.
 func (s *Shard) Mark() (archived func() bool) {
-	last := look(s.machine, func(s *state) uint64 {
-		if s.hasUnsealed() {
-			return s.lastSeal() + 1
-		}
-		return s.lastSeal()
-	})
+	last := look(s.machine, (*state).nextSeal)
 	return func() bool { return archive{s}.Head().Number >= last }
+}
+
+// Cut seals all that has been acknowledged, and returns the manifest that will end with it.
+func (s *Shard) Cut(ctx context.Context) (manifest uint64, _ error) {
+	if !s.Serving() {
+		return 0, raftgroup.ErrNotLeader
+	}
+	if err := s.Confirm(ctx); err != nil {
+		return 0, err
+	}
+	err := s.Seal(ctx)
+	return look(s.machine, (*state).lastSeal), err
+}
+
+// AwaitPublished blocks until the bucket has a manifest.
+func (s *Shard) AwaitPublished(ctx context.Context, manifest uint64) error {
+	return s.Changed().Until(ctx, func() bool { return archive{s}.Head().Number >= manifest })
 }
 
 // SnapshotIfArchived saves a snapshot, so that the next start is quick, unless that would wait for the bucket.

@@ -43,6 +43,7 @@ func (s *state) encode() []byte {
 		codec.WriteList(w, s.dropped, shadowindex.PartitionID.Encode)
 		codec.WriteList(w, s.moved, shadowindex.PartitionID.Encode)
 		s.unsealed.encode(w)
+		w.Bool(s.commits)
 		s.upkeep.Encode(w)
 		codec.WriteList(w, s.abandoned, shadowindex.SegmentID.Encode)
 		codec.WriteList(w, s.reserved, shadowindex.SegmentID.Encode)
@@ -64,7 +65,7 @@ func decodeState(raw []byte) (*state, error) {
 			}
 		})
 		s.dropped, s.moved = codec.ReadList(r, shadowindex.DecodePartitionID), codec.ReadList(r, shadowindex.DecodePartitionID)
-		s.unsealed, s.upkeep = decodeBacklog(r), shadowindex.DecodeUpkeep(r)
+		s.unsealed, s.commits, s.upkeep = decodeBacklog(r), r.Bool(), shadowindex.DecodeUpkeep(r)
 		s.abandoned, s.reserved = codec.ReadList(r, shadowindex.DecodeSegmentID), codec.ReadList(r, shadowindex.DecodeSegmentID)
 		s.residue.since = r.Int()
 		s.seals, s.ledger = codec.ReadList(r, decodeSeal), archiver.DecodeLedger(r, shadowindex.DecodeShard)
@@ -127,9 +128,12 @@ func (b backlog) encode(w *codec.Writer) {
 	w.Int(b.time)
 	w.Int(b.batches)
 	w.Int(b.bytes)
+	w.Int(b.records)
 }
 
-func decodeBacklog(r *codec.Reader) backlog { return backlog{r.Uint(), r.Int(), r.Int(), r.Int()} }
+func decodeBacklog(r *codec.Reader) backlog {
+	return backlog{r.Uint(), r.Int(), r.Int(), r.Int(), r.Int()}
+}
 
 func (p pendingSeal) encode(w *codec.Writer) {
 	w.Uint(p.Number)

@@ -36,6 +36,7 @@ type state struct {
 	dirty          map[shadowindex.PartitionID]*partition
 	dropped, moved []shadowindex.PartitionID
 	unsealed       backlog
+	commits        bool
 
 	// upkeep and abandoned wait for the next seal too. reserved lists the objects of a step of upkeep under way.
 	upkeep              *shadowindex.Upkeep
@@ -53,16 +54,16 @@ type state struct {
 // backlog measures batches that are not archived. It is zero if there are none.
 type backlog struct {
 	// The Raft index and the time of the first.
-	index          uint64
-	time           int64
-	batches, bytes int64
+	index                   uint64
+	time                    int64
+	batches, bytes, records int64
 }
 
 func (b backlog) plus(later backlog) backlog {
 	if b.batches == 0 {
 		return later
 	}
-	return backlog{b.index, b.time, b.batches + later.batches, b.bytes + later.bytes}
+	return backlog{b.index, b.time, b.batches + later.batches, b.bytes + later.bytes, b.records + later.records}
 }
 
 type pendingSeal struct {
@@ -140,7 +141,8 @@ func (s *state) produce(r *codec.Reader, entrySize int) (results []Result) {
 			offset = p.End
 			p.append(next, hot.Batch{Index: s.applied, Pos: uint32(entrySize - r.Len() - len(b)), Size: uint32(len(b))}, s.term, time)
 			s.dirty[id], s.changed = p, append(s.changed, id)
-			s.unsealed = s.unsealed.plus(backlog{s.applied, time, 1, int64(len(b))})
+			s.unsealed = s.unsealed.plus(backlog{s.applied, time, 1, int64(len(b)), int64(b.Span())})
+			s.commits = s.commits || isCommit(b)
 			s.hotBatches++
 		}
 		results = append(results, Result{offset, p.Start, err})
@@ -166,12 +168,20 @@ func (s *state) hasUnsealed() bool {
 // lastSeal is the number of the newest seal, archived or not.
 func (s *state) lastSeal() uint64 { return s.ledger.Published.Head().Number + uint64(len(s.seals)) }
 
+// nextSeal is the number of the seal that has, or will have, all that is committed.
+func (s *state) nextSeal() uint64 {
+	if s.hasUnsealed() {
+		return s.lastSeal() + 1
+	}
+	return s.lastSeal()
+}
+
 func (s *state) seal(time int64) {
 	if !s.hasUnsealed() {
 		return
 	}
 	seal := archiver.Seal{Number: s.lastSeal() + 1, Time: time}
-	seal.Delta = shadowindex.Delta{CatalogVersion: s.catalogVersion, Upkeep: s.upkeep, Dropped: s.dropped, Moved: s.moved, Garbage: s.abandoned}
+	seal.Delta = shadowindex.Delta{CatalogVersion: s.catalogVersion, Upkeep: s.upkeep, Dropped: s.dropped, Moved: s.moved, Garbage: s.abandoned, Commits: s.commits}
 	if len(s.dropped)+len(s.moved) > 0 {
 		s.residue.note(time)
 	}
@@ -180,7 +190,7 @@ func (s *state) seal(time int64) {
 		seal.Delta.Changes, seal.Batches = append(seal.Delta.Changes, change), append(seal.Batches, batches)
 	}
 	s.seals = append(s.seals, pendingSeal{seal, s.unsealed})
-	s.dropped, s.moved, s.upkeep, s.abandoned, s.unsealed = nil, nil, nil, nil, backlog{}
+	s.dropped, s.moved, s.upkeep, s.abandoned, s.unsealed, s.commits = nil, nil, nil, nil, backlog{}, false
 	clear(s.dirty)
 }
 

@@ -72,6 +72,14 @@ func (p *partition) admitToTransaction(b batch.Batch, c Condition) error {
 	return nil
 }
 
+func isCommit(b batch.Batch) bool {
+	if !b.IsControl() {
+		return false
+	}
+	m, _ := b.Marker()
+	return m.Commit
+}
+
 // transact notes a batch of a transaction, or its marker, at an offset.
 func (p *partition) transact(b batch.Batch, offset int64) {
 	producer, i := b.ProducerID(), p.OpenAt(b.ProducerID())

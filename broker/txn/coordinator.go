@@ -40,6 +40,8 @@ var errBusy = fmt.Errorf("%w: the last transaction is still being ended", kerr.C
 // Cluster is what a coordinator needs of the rest.
 type Cluster interface {
 	NewProducerID(ctx context.Context) (int64, error)
+	// FirstProducerID is above every ID from before the last restore.
+	FirstProducerID() int64
 	// Mark returns once each partition has the marker or is deleted, or with an error when ctx ends.
 	Mark(ctx context.Context, m batch.Marker, d shadowindex.Decision, partitions []shadowindex.PartitionID) error
 }
@@ -57,13 +59,19 @@ type Coordinator struct {
 	held map[string]bool
 	// due has the time at which Run must act, for each ID with a transaction that is not complete.
 	due map[string]int64
+	// committing has the IDs whose commit may be durable while a partition lacks its marker. None is added while paused.
+	committing map[string]bool
+	paused     int
 }
 
 // Load starts from a journal's table.
 func Load(j coordinator.Journal, cluster Cluster, logger *slog.Logger) (*Coordinator, error) {
-	c := &Coordinator{journal: j, cluster: cluster, logger: logger, work: wake.NewBell(), held: map[string]bool{}, due: map[string]int64{}}
+	c := &Coordinator{
+		journal: j, cluster: cluster, logger: logger, work: wake.NewBell(),
+		held: map[string]bool{}, due: map[string]int64{}, committing: map[string]bool{},
+	}
 	for id, raw := range j.Table().Scan(nil) {
-		r, err := decodeRecord(raw)
+		r, err := c.decode(raw)
 		if err != nil {
 			return nil, fmt.Errorf("transactional ID %.300q: %w", id, err)
 		}
@@ -72,9 +80,26 @@ func Load(j coordinator.Journal, cluster Cluster, logger *slog.Logger) (*Coordin
 	return c, nil
 }
 
+// predatesRestore reports whether a producer may have lost records that it takes for written.
+func (c *Coordinator) predatesRestore(p batch.Producer) bool {
+	return p.ID >= 0 && p.ID < c.cluster.FirstProducerID()
+}
+
+// decode forgets a transaction from before a restore, which has left it committed or aborted in every partition.
+func (c *Coordinator) decode(raw []byte) (*Record, error) {
+	r, err := decodeRecord(raw)
+	if err == nil && c.predatesRestore(r.Producer) {
+		r.State, r.Began, r.Partitions = Empty, -1, nil
+	}
+	return r, err
+}
+
 func (c *Coordinator) schedule(id string, r *Record) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if delete(c.committing, id); r.State == PrepareCommit {
+		c.committing[id] = true
+	}
 	switch idle := len(c.due) == 0; {
 	case r.State.isEnding():
 		c.due[id] = 0
@@ -94,7 +119,7 @@ func (c *Coordinator) read(id string) *Record {
 	if raw == nil {
 		return nil
 	}
-	r, _ := decodeRecord(raw)
+	r, _ := c.decode(raw)
 	return r
 }
 
@@ -232,7 +257,7 @@ func (c *Coordinator) expire(ctx context.Context) {
 func (c *Coordinator) records() iter.Seq2[string, *Record] {
 	return func(yield func(string, *Record) bool) {
 		for id, raw := range c.journal.Table().Scan(nil) {
-			if r, err := decodeRecord(raw); err == nil && !yield(string(id), r) {
+			if r, err := c.decode(raw); err == nil && !yield(string(id), r) {
 				return
 			}
 		}

@@ -34,7 +34,7 @@ type world struct {
 	mu             sync.Mutex
 	table          shadowindex.Table
 	epoch          int32
-	ids            int64
+	ids, firstID   int64
 	markers        []batch.Marker
 	deposed, stuck bool
 }
@@ -84,6 +84,8 @@ func (w *world) Confirm(context.Context) error {
 	}
 	return nil
 }
+
+func (w *world) FirstProducerID() int64 { return w.firstID }
 
 func (w *world) NewProducerID(context.Context) (int64, error) { w.ids++; return w.ids, nil }
 

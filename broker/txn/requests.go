@@ -16,9 +16,10 @@ import (
 const producerIDWait = 2 * time.Second
 
 var (
-	errUnknown = fmt.Errorf("%w: the transactional ID is unknown, has expired, or has another producer ID", kerr.InvalidProducerIDMapping)
-	errFenced  = fmt.Errorf("%w: a newer producer has the transactional ID, or the transaction has timed out", kerr.ProducerFenced)
-	errAborted = errors.New("the open transaction is being aborted")
+	errUnknown  = fmt.Errorf("%w: the transactional ID is unknown, has expired, or has another producer ID", kerr.InvalidProducerIDMapping)
+	errFenced   = fmt.Errorf("%w: a newer producer has the transactional ID, or the transaction has timed out", kerr.ProducerFenced)
+	errRestored = fmt.Errorf("%w: the cluster has been restored since the producer started, so start it again", kerr.ProducerFenced)
+	errAborted  = errors.New("the open transaction is being aborted")
 )
 
 func (c *Coordinator) newProducer(ctx context.Context) (batch.Producer, error) {
@@ -60,9 +61,11 @@ func (c *Coordinator) Init(ctx context.Context, id string, timeout int32, is bat
 		err = c.hold(ctx, id, false, func(r *Record) error {
 			var err error
 			switch {
+			case c.predatesRestore(is):
+				return errRestored
 			case r == nil && c.journal.Table().Size() >= coordinator.MaxTableSize:
 				return fmt.Errorf("%w: the coordinator has no room for another transactional ID", kerr.PolicyViolation)
-			case r == nil:
+			case r == nil || c.predatesRestore(r.Producer):
 				r = &Record{Previous: is, Marked: batch.NoProducer}
 				r.Producer, err = c.newProducer(ctx)
 			case is != batch.NoProducer && is != r.Producer && is != r.Previous:
@@ -87,8 +90,10 @@ func (c *Coordinator) Init(ctx context.Context, id string, timeout int32, is bat
 	return given, nil
 }
 
-func (r *Record) check(by batch.Producer) error {
+func (c *Coordinator) check(r *Record, by batch.Producer) error {
 	switch {
+	case c.predatesRestore(by):
+		return errRestored
 	case r == nil || r.Producer.ID != by.ID && r.Previous.ID != by.ID || by.ID < 0:
 		return errUnknown
 	case r.Producer != by:
@@ -101,7 +106,7 @@ func (r *Record) check(by batch.Producer) error {
 // of its transaction, which it begins if need be. Without, they must be already.
 func (c *Coordinator) Admit(ctx context.Context, id string, by batch.Producer, partitions []shadowindex.PartitionID, add bool) (d shadowindex.Decision, err error) {
 	err = c.hold(ctx, id, false, func(r *Record) error {
-		if err := r.check(by); err != nil {
+		if err := c.check(r, by); err != nil {
 			return err
 		}
 		// Every decision from here on comes after this one, and every one before does not, even if a restore lost it.
@@ -131,8 +136,14 @@ func (c *Coordinator) End(ctx context.Context, id string, by batch.Producer, com
 	}
 	err := c.hold(ctx, id, false, func(r *Record) (err error) {
 		retry := bump && r != nil && by == r.Previous && by.ID >= 0 && (r.State == CompleteCommit || r.State == CompleteAbort)
-		if err := r.check(by); err != nil && !retry {
+		if err := c.check(r, by); err != nil && !retry {
 			return err
+		}
+		if commit && r.State == Ongoing {
+			if err := c.admitCommit(ctx, id); err != nil {
+				return err
+			}
+			defer c.settleCommit(id)
 		}
 		switch {
 		case r.State == completed && (retry || !bump):

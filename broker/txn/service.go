@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -36,6 +37,7 @@ type Service struct {
 	directory *directory.Directory
 	network   *rpc.Network
 	logger    *slog.Logger
+	hold      atomic.Pointer[hold]
 }
 
 // NewService returns a service that must be run.
@@ -44,8 +46,13 @@ func NewService(d *directory.Directory, network *rpc.Network, logger *slog.Logge
 	s.Pool = coordinator.NewPool(d, coordinator.Transactions, func(j coordinator.Journal) (*Coordinator, error) { return Load(j, s, logger) }, logger)
 	network.Handle(cluster.MethodAdmit, s.serveAdmit)
 	network.Handle(cluster.MethodMark, s.serveMark)
+	network.Handle(cluster.MethodHold, s.serveHold)
+	network.Handle(cluster.MethodRelease, s.serveRelease)
 	return s
 }
+
+// FirstProducerID implements Cluster.
+func (s *Service) FirstProducerID() int64 { return s.directory.Controller.FirstProducerID() }
 
 // NewProducerID implements Cluster.
 func (s *Service) NewProducerID(ctx context.Context) (int64, error) {

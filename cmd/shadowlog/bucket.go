@@ -21,14 +21,8 @@ import (
 )
 
 func newBucket() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "bucket",
-		Short: "Inspect, verify and dump a bucket, with no running cluster",
-		Long:  "Inspect, verify and dump a bucket. These commands only read, and work whether or not the cluster is running.",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(newInspect(), newVerify(), newDump())
+	cmd := newGroup("bucket", "Inspect, verify, dump and copy a bucket, whether or not its cluster is running")
+	cmd.AddCommand(newInspect(), newVerify(), newDump(), newCopy())
 	return cmd
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"shadowlog/archiver/audit"
+	"shadowlog/broker/admin"
 	"shadowlog/internal/batch"
 )
 
@@ -40,7 +41,7 @@ func printable(text string) string {
 }
 
 // writeJSON writes one line. The encoder alone would let DEL, C1 controls and direction marks through.
-func writeJSON[T audit.Overview | audit.Problem | audit.Totals | dumped](out io.Writer, value T) error {
+func writeJSON[T audit.Overview | audit.Problem | audit.Totals | dumped | planned | admin.Replica | admin.Offsets](out io.Writer, value T) error {
 	var line bytes.Buffer
 	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
@@ -128,7 +129,12 @@ func writeOverview(out io.Writer, o audit.Overview, settings bool) error {
 	for _, p := range o.Problems {
 		text = fmt.Appendf(text, "\n%s\n", printable(p.String()))
 	}
+	return writeTable(out, string(text))
+}
+
+// writeTable lines up the columns of text, which tabs divide.
+func writeTable(out io.Writer, text string) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	_, err := table.Write(text)
+	_, err := io.WriteString(table, text)
 	return cmp.Or(err, table.Flush())
 }

@@ -6,43 +6,30 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
-	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"shadowlog/broker"
 	"shadowlog/broker/admin"
 	"shadowlog/internal/wake"
 )
 
-const (
-	adminVariable = variablePrefix + "ADMIN"
-	adminTimeout  = 20 * time.Second
-	progressEvery = 200 * time.Millisecond
-	maxAdminReply = 4 << 20
-)
+const progressEvery = 200 * time.Millisecond
 
-// nodeTool talks to any one node's HTTP listener.
 type nodeTool struct {
-	address string
-	json    bool
-	wait    time.Duration
+	adminClient
+	json bool
+	wait time.Duration
 }
 
 func newNode() *cobra.Command {
 	t := &nodeTool{}
-	cmd := &cobra.Command{Use: "node", Short: "List, drain and remove a cluster's nodes", Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-	cmd.PersistentFlags().StringVar(&t.address, "admin", cmp.Or(os.Getenv(adminVariable), broker.DefaultConfig().HTTPListen),
-		"any node's --http-listen `address`, or "+adminVariable)
+	cmd := t.group("node", "List, drain and remove a cluster's nodes")
 	list := &cobra.Command{Use: "list", Short: "Show each node, its replicas and its load", Args: cobra.NoArgs, RunE: t.list}
 	list.Flags().BoolVar(&t.json, "json", false, "print JSON")
 	cmd.AddCommand(list,
@@ -61,26 +48,8 @@ func count(n int, format string) string {
 	return fmt.Sprintf(format, n)
 }
 
-func (t *nodeTool) call(ctx context.Context, method, path string) (nodes admin.Nodes, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
-	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, method, "http://"+strings.TrimSuffix(strings.TrimPrefix(t.address, "http://"), "/")+path, nil)
-	if err != nil {
-		return nodes, fmt.Errorf("--admin %q is not an address: write host:port", t.address)
-	}
-	resp, err := http.DefaultClient.Do(req)
-	if err != nil {
-		return nodes, fmt.Errorf("cannot reach a node at %s (%w): give --admin the --http-listen address of one that is up", t.address, errors.Unwrap(err))
-	}
-	defer resp.Body.Close()
-	body, failure := json.NewDecoder(io.LimitReader(resp.Body, maxAdminReply)), admin.Failure{}
-	switch {
-	case resp.StatusCode == http.StatusOK && body.Decode(&nodes) == nil && len(nodes.Nodes) > 0:
-		return nodes, nil
-	case body.Decode(&failure) == nil && failure.Error != "":
-		return nodes, errors.New(failure.Error)
-	}
-	return nodes, fmt.Errorf("%s is not a node's HTTP listener (it answered %s): check --admin", t.address, resp.Status)
+func (t *nodeTool) call(ctx context.Context, method, path string) (admin.Nodes, error) {
+	return ask(ctx, &t.adminClient, method, path, func(n admin.Nodes) bool { return len(n.Nodes) > 0 })
 }
 
 func (t *nodeTool) list(cmd *cobra.Command, _ []string) error {
@@ -101,9 +70,7 @@ func (t *nodeTool) list(cmd *cobra.Command, _ []string) error {
 		text += fmt.Sprintf("%d\t%s\t%s\t%s\t%s\t%d/%d\t%d\t%s/s\n",
 			n.ID, n.State, cmp.Or(n.Rack, "-"), n.Kafka, n.RPC, n.InSync, n.Replicas, n.Leads, humanize.IBytes(uint64(n.BytesPerSecond)))
 	}
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	_, err = io.WriteString(table, text)
-	return cmp.Or(err, table.Flush())
+	return writeTable(cmd.OutOrStdout(), text)
 }
 
 // action is a command that changes a node's state. Remains says what is left to wait for, if anything.

@@ -70,7 +70,10 @@ func (s *settings) addFlags(f *pflag.FlagSet) {
 	f.StringVar(&s.DataDir, "data-dir", s.DataDir, "`folder` for the hot tier, the cache and the node's identity")
 	f.StringVar(&s.Bucket, "bucket", "", "`URL`: file:///path, s3://bucket/prefix, gs://bucket/prefix or azblob://container/prefix (default: a folder in --data-dir)")
 	f.StringVar(&s.Follow, "follow", "", "serve, read-only, the topics of the cluster that writes to this bucket `URL`")
+	f.StringSliceVar(&s.FollowTopics, "follow-topics", nil, "serve only these `topics` of --follow, such as orders,logs-* (default: all)")
+	f.BoolVar(&s.Hydrate, "hydrate", false, "copy each followed segment into --bucket when it is first read, and read it from there")
 	f.BoolVar(&s.Restore, "restore", false, "with an empty data directory, take over the cluster in --bucket")
+	f.BoolVar(&s.RestoreIncomplete, "restore-incomplete", false, "restore although objects are missing, and give up what lies beyond them")
 	f.Var((*addresses)(&s.Listen), "listen", "`address` for Kafka clients, or a list such as internal=0.0.0.0:9092,external=0.0.0.0:19092")
 	f.Var((*addresses)(&s.Advertise), "advertise", "`address` that Kafka clients are told to use, or a list with the names of --listen (default: --listen)")
 	f.StringVar(&s.HTTPListen, "http-listen", s.HTTPListen, "`address` for /ready, /metrics and the admin API")
@@ -103,6 +106,15 @@ func (s *settings) run(ctx context.Context, out io.Writer) error {
 	running, stopListening := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stopListening()
 	adjust(&s.Config)
+	for {
+		if err := s.runOnce(ctx, running, out); !errors.Is(err, broker.ErrRestart) {
+			return err
+		}
+		s.Logger.Info("starting again, since a promotion has ended")
+	}
+}
+
+func (s *settings) runOnce(ctx, running context.Context, out io.Writer) error {
 	node, err := broker.Start(running, s.Config)
 	if err != nil {
 		if running.Err() != nil {

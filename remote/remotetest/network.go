@@ -187,7 +187,7 @@ func directCopy(t *testing.T, p *Proxy, s remote.Store) {
 	data := noise(1 << 20)
 	create(t, s, "direct/from", data)
 	before := p.BytesUp.Load()
-	metered := &remote.Metered{Store: s}
+	metered := remote.Meter(s)
 	direct, err := remote.Copy(t.Context(), remote.Object{Store: metered, Key: "direct/from"}, remote.Object{Store: metered, Key: "direct/to"}, 1<<20)
 	if sent := p.BytesUp.Load() - before; err != nil || !direct || sent > 8<<10 || metered.Copies.Bytes.Load() != 1<<20 {
 		t.Fatalf("direct: %v, %d bytes sent, %d counted, error %v", direct, sent, metered.Copies.Bytes.Load(), err)

@@ -101,7 +101,7 @@ func TestCopyFromAnotherProviderStartsOverWhenThrottled(t *testing.T) {
 		}
 		next.ServeHTTP(w, r)
 	}))
-	folder, data := &remote.Metered{Store: file.New(memfs.New(), "/")}, strings.Repeat("0123456789", 10_000)
+	folder, data := remote.Meter(file.New(memfs.New(), "/")), strings.Repeat("0123456789", 10_000)
 	if err := folder.Create(t.Context(), "from", []byte(data)); err != nil {
 		t.Fatal(err)
 	}
