@@ -275,11 +275,7 @@ func (c *Client) Moving() (moving []kmsg.ListPartitionReassignmentsResponseTopic
 // Act drains, resumes or decommissions a node, through this one.
 func (n *Node) Act(action string, id int32) (status int, body string) {
 	n.t.Helper()
-	status, body, err := send(n.t.Context(), http.MethodPost, n.Info().HTTP, fmt.Sprint("/v1/nodes/", id, "/", action))
-	if err != nil {
-		n.t.Fatal(err)
-	}
-	return status, body
+	return n.Call(http.MethodPost, fmt.Sprint("/v1/nodes/", id, "/", action), "")
 }
 
 // Route waits until a partition has a leader that is up.

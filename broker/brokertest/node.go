@@ -60,6 +60,17 @@ func UseBucket(c *broker.Config, store remote.Store) {
 	}
 }
 
+// UseBuckets makes s3://NAME mean each of these stores.
+func UseBuckets(c *broker.Config, stores map[string]remote.Store) {
+	others := c.OpenStore
+	c.OpenStore = func(ctx context.Context, fsys vfs.FS, at remote.Location) (remote.Store, error) {
+		if store := stores[at.Bucket]; store != nil {
+			return store, nil
+		}
+		return others(ctx, fsys, at)
+	}
+}
+
 // OriginConfig is a node that archives to a store.
 func OriginConfig(store remote.Store) broker.Config {
 	c := Config()
@@ -162,11 +173,11 @@ func (n *Node) AwaitArchived() {
 
 // Get fetches a path from a node's HTTP address.
 func Get(ctx context.Context, address, path string) (status int, body string, _ error) {
-	return send(ctx, http.MethodGet, address, path)
+	return send(ctx, http.MethodGet, address, path, "")
 }
 
-func send(ctx context.Context, method, address, path string) (status int, body string, _ error) {
-	req, err := http.NewRequestWithContext(ctx, method, "http://"+address+path, nil)
+func send(ctx context.Context, method, address, path, body string) (status int, reply string, _ error) {
+	req, err := http.NewRequestWithContext(ctx, method, "http://"+address+path, strings.NewReader(body))
 	if err != nil {
 		return 0, "", err
 	}
@@ -210,4 +221,14 @@ func Eventually(t testing.TB, what string, holds func() bool) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
 	}
+}
+
+// Call makes a request of the node's admin API.
+func (n *Node) Call(method, path, body string) (status int, reply string) {
+	n.t.Helper()
+	status, reply, err := send(n.t.Context(), method, n.Info().HTTP, path, body)
+	if err != nil {
+		n.t.Fatal(err)
+	}
+	return status, reply
 }
