@@ -1,13 +1,14 @@
 GO ?= go
-LINT_VERSION := v2.15.0
-LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
+LINT_VERSION := 2.12.2
+LINT_HOME := $(abspath .tools/golangci-lint-$(LINT_VERSION))
+LINT := $(LINT_HOME)/bin/golangci-lint
 export CGO_ENABLED = 0
 # It leaves out the parts of Google's SDK that only gRPC needs. A -tags flag replaces GOFLAGS, so each repeats it.
 TAGS := disable_grpc_modules
 override GOFLAGS += -tags=$(TAGS)
 export GOFLAGS
 
-.PHONY: build run demo tools test test-race test-race-all test-integration test-integration-long test-crash chaos fuzz bench lint clean
+.PHONY: build run demo tools test test-race test-race-all test-integration test-integration-long test-crash test-disasters chaos fuzz bench lint clean
 
 build:
 	$(GO) build -o bin/shadowlog ./cmd/shadowlog
@@ -38,7 +39,7 @@ tools: build
 
 # The tour of faults runs alone, since it takes both cores and counts a slow recovery as a failure.
 test-integration: tools
-	$(INTEGRATION) -skip SuitePassesOnThreeNodes $(addprefix ./integration/,. franzgo oracle clients tools)
+	$(INTEGRATION) -skip SuitePassesOnThreeNodes $(addprefix ./integration/,. franzgo oracle clients tools recovery)
 	$(INTEGRATION) -skip IsCaught ./integration/chaos
 
 test-integration-long: tools
@@ -50,6 +51,10 @@ CRASHES ?= 20000
 SEED ?= $(shell date +%s)
 test-crash:
 	$(GO) test ./broker -v -timeout 0 -run SeededCrashes -crashes $(CRASHES) -seed $(SEED)
+
+DISASTERS ?= 50
+test-disasters: build
+	$(INTEGRATION) -v -timeout 0 -run ClusterDestroyed ./integration/recovery -disasters $(DISASTERS) -seed $(SEED)
 
 # More flags go in ARGS, as in: make chaos CHAOS_TIME=5m SEED=7 ARGS='-log-level debug'
 CHAOS_TIME ?= 30m
@@ -72,8 +77,11 @@ lint: $(LINT)
 	$(GO) vet -tags $(TAGS),integration,faults ./...
 	$(LINT) run --build-tags $(TAGS),integration,faults
 
+# conda-forge's build saves compiling it, which takes minutes.
 $(LINT):
-	GOBIN=$(abspath $(@D)) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	rm -rf $(LINT_HOME)
+	{ command -v micromamba >/dev/null && micromamba create -y -q -p $(LINT_HOME) -c conda-forge --no-deps golangci-lint=$(LINT_VERSION); } || \
+		GOBIN=$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 
 clean:
 	rm -rf bin .tools

@@ -133,6 +133,62 @@ func TestAzurite(t *testing.T) {
 	}
 }
 
+// command runs the binary to its end.
+func command(t *testing.T, args ...string) {
+	t.Helper()
+	p, err := harness.Spawn(harness.Binary(t), args...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if code, err := p.Wait(); code != 0 {
+		t.Fatalf("%q exited with %d, %v: %s", args, code, err, p.Stderr())
+	}
+}
+
+func TestOriginOnS3IsFollowedFromAndRestoredIntoGCSAndAzure(t *testing.T) {
+	const topic = "kept"
+	s3 := remotetest.FakeS3(t, nil)
+	origin := harness.Start(t, "--bucket", s3.String(), "--archive-interval", "100ms")
+	client, want := origin.Dial(), []string{}
+	client.Create(topic, 1)
+	for i := range 8 {
+		want = append(want, strings.Repeat(rand.Text(), 10_000))
+		client.Produce(topic, 0, want[i])
+	}
+	origin.AwaitArchived()
+	for name, at := range map[string]remote.Location{"GCS": gcstest.Serve(t), "Azure": startAzurite(t)} {
+		t.Run(name, func(t *testing.T) {
+			seen, own := remotetest.NewProxy(t, s3), at
+			own.Path = "replica"
+			// The second node has no cache, and finds the first one's copies.
+			flags := []string{"--follow", seen.Location.String(), "--bucket", own.String(), "--hydrate", "--cache-size", "0", "--data-dir", t.TempDir()}
+			var ranges []int64
+			for range 2 {
+				replica := harness.Start(t, flags...)
+				if got := replica.Dial().ReadAll(topic, 0); !slices.Equal(got, want) {
+					t.Fatalf("the replica has %d records that are not the %d written", len(got), len(want))
+				}
+				replica.Stop()
+				ranges = append(ranges, seen.RangedBytes.Load())
+			}
+			if ranges[0] == 0 || ranges[1] > ranges[0]+100 {
+				t.Errorf("the bytes read from the origin's segments were %v", ranges)
+			}
+
+			command(t, "bucket", "copy", seen.Location.String(), at.String())
+			command(t, "bucket", "verify", at.String())
+			restored := harness.Start(t, "--bucket", at.String(), "--restore")
+			restored.Dial().Produce(topic, 0, name)
+			if got := restored.Dial().ReadAll(topic, 0); !slices.Equal(got, append(slices.Clone(want), name)) {
+				t.Fatalf("the restored node has %d records that are not the %d written", len(got), len(want)+1)
+			}
+			if restored.Stop(); seen.Writes.Load() > 0 || origin.Exited() {
+				t.Errorf("there were %d writes to the origin's bucket", seen.Writes.Load())
+			}
+		})
+	}
+}
+
 func TestStoreThatIgnoresConditionsStopsTheStart(t *testing.T) {
 	at := remotetest.FakeS3(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		r.Header.Del("If-None-Match")

@@ -60,18 +60,13 @@ func writeEach(ctx context.Context, producer *kgo.Client, partitions []partition
 // onlyByName keeps a benchmark of several minutes out of a plain `make bench`.
 func onlyByName(b *testing.B) {
 	if flag.Lookup("test.bench").Value.String() == "." {
-		b.Skip("ask for it: make bench ARGS='-bench Cluster'")
+		b.Skip("ask for it: make bench ARGS='-bench Cluster', or Replica")
 	}
 }
 
 // discard frees the CPU and the disk for the next round.
 func discard(b *testing.B, c *harness.Cluster) {
-	for _, node := range c.Nodes {
-		node.Kill()
-	}
-	for _, flags := range c.Flags {
-		must(b, os.RemoveAll(flags[slices.Index(flags, "--data-dir")+1]))
-	}
+	c.Destroy()
 	at, err := remote.Parse(c.Bucket)
 	must(b, err)
 	must(b, os.RemoveAll(at.Path))

@@ -3,6 +3,7 @@ package harness
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -42,8 +43,28 @@ func Rack(id int32) string { return fmt.Sprint("rack-", id) }
 // StartCluster returns once every founder is in sync. A lone founder is given no --seeds. Args go to every node.
 func StartCluster(t testing.TB, founders int, args ...string) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, shared: args, ports: FreePorts(t, maxNodes*portsPerNode)}
-	c.Bucket = remote.Location{Scheme: remote.SchemeFile, Path: t.TempDir()}.String()
+	return StartClusterOn(t, remote.Location{Scheme: remote.SchemeFile, Path: t.TempDir()}.String(), founders, args...)
+}
+
+// Destroy kills every node, and deletes their disks.
+func (c *Cluster) Destroy() {
+	c.t.Helper()
+	var killing sync.WaitGroup
+	for _, node := range c.Nodes {
+		killing.Go(node.Kill)
+	}
+	killing.Wait()
+	for _, flags := range c.Flags {
+		if err := os.RemoveAll(flags[slices.Index(flags, "--data-dir")+1]); err != nil {
+			c.t.Fatal(err)
+		}
+	}
+}
+
+// StartClusterOn is StartCluster for a bucket that exists.
+func StartClusterOn(t testing.TB, bucket string, founders int, args ...string) *Cluster {
+	t.Helper()
+	c := &Cluster{Bucket: bucket, t: t, shared: args, ports: FreePorts(t, maxNodes*portsPerNode)}
 	for id := range founders {
 		c.seeds = append(c.seeds, "127.0.0.1:"+c.ports[id*portsPerNode])
 	}

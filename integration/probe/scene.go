@@ -43,9 +43,11 @@ func File(t testing.TB, lines ...string) string {
 func Restore(t testing.TB, c *harness.Cluster) *harness.Node {
 	t.Helper()
 	c.AwaitArchived()
-	for _, node := range c.Nodes {
-		node.Kill()
-	}
+	archived := time.Now()
+	Await(t, "a restore point has every transaction", func() bool {
+		return c.Up()[0].Metric("shadowlog_restore_point_age_seconds") < time.Since(archived).Seconds()-0.1
+	})
+	c.Destroy()
 	node := harness.Start(t, "--bucket", c.Bucket, "--restore")
 	node.AwaitReady()
 	return node
