@@ -121,9 +121,19 @@ func TestCopyCutShortAtAnyWriteLeavesTheLastOneWholeAndGoesOn(t *testing.T) {
 		if other, _ := published(plan.Cut, "other"); events.End != int64(len(want))+other.End || (plan.Catalog.Named("other") != nil) != (other.End == 1) {
 			t.Fatalf("step %d: the copy is half new", step)
 		}
-		expectSound(t, to)
-		mustCopy(t, after, to)
-		expectReplica(t, to, more)
+		if expectSound(t, to); step%2 == 0 {
+			mustCopy(t, after, to)
+			expectReplica(t, to, more)
+			events.End = int64(len(more))
+		}
+		// What the interrupted copy has left must not pass for the new cluster's.
+		drill := brokertest.Start(t, restoreConfig(to))
+		log := write(drill.Dial(), slices.Clone(more[:events.End]), 1, 5)
+		if epoch := drill.Dial().Partitions(topic)[0].LeaderEpoch; events.End > int64(len(want)) && epoch < 3<<19 {
+			t.Fatalf("step %d: epoch %d is not above the source's second incarnation", step, epoch)
+		}
+		drill.Shutdown()
+		expectReplica(t, to, log)
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 	"shadowlog/broker/controller"
 	"shadowlog/broker/origins"
 	"shadowlog/broker/topicconfig"
+	"shadowlog/internal/vfs"
+	"shadowlog/internal/wake"
 	"shadowlog/remote"
 	"shadowlog/shadowindex"
 )
@@ -42,6 +44,16 @@ func (n *Node) openOrigins(ctx context.Context) error {
 		timeout = laterContactTimeout
 	}
 	origin, err := n.origin.newest(ctx, timeout)
+	_, noMark := vfs.ReadFile(n.disk, n.path(closedName))
+	// Whatever it took from clients meanwhile would be lost if it has been promoted.
+	for complaints := quietAtFirst(); noMark == nil && err != nil && !misconfigured(err) && wake.Sleep(ctx, joinRetry); {
+		if origin, err = n.origin.newest(ctx, firstContactTimeout); err != nil && complaints.Allow() {
+			n.config.Logger.Warn("waiting for the origin's bucket, which says whether this node has been promoted", "error", err)
+		}
+	}
+	if noMark == nil && err != nil {
+		return n.origin.advise(err)
+	}
 	if err == nil && ranBefore && origin.Cluster == n.identity.incarnation.Cluster && origin.Claim == n.identity.incarnation.Claim {
 		return errors.New("--follow names this cluster's own bucket: a read replica needs a data directory and a --bucket of its own")
 	}
@@ -51,6 +63,7 @@ func (n *Node) openOrigins(ctx context.Context) error {
 	if err == nil && ranBefore && n.isPromotedBy(origin.Incarnation) {
 		return n.acceptPromotion(origin.Incarnation)
 	}
+	_ = n.disk.Remove(n.path(closedName)) // if it stays, the next start only waits for the bucket
 	err = errors.Join(err, set.FollowWhole(ctx, n.info.Origin, n.origin.Store, err == nil))
 	if err != nil && (!ranBefore || misconfigured(err)) {
 		return n.origin.advise(err)

@@ -24,6 +24,8 @@ const (
 	bucketName   = "bucket"
 	// promotionName holds the record of the incarnation that the node was promoted into.
 	promotionName = "promotion"
+	// closedName exists from when the node closes to clients for a promotion until it knows how that ended.
+	closedName = "closed"
 )
 
 // identity ties a data directory to one node of one incarnation.

@@ -9,6 +9,7 @@ import (
 	"shadowlog/broker/admin"
 	"shadowlog/broker/controller"
 	"shadowlog/broker/placement"
+	"shadowlog/broker/raftgroup"
 	"shadowlog/broker/recovery"
 	"shadowlog/broker/topicconfig"
 	"shadowlog/remote"
@@ -45,7 +46,7 @@ func (o operations) RestoreTopic(ctx context.Context, req admin.TopicSource, pro
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
 		defer cancel()
 		err := d.Controller.CreateTopics(ctx, []controller.Spec{spec}, dryRun)[0]
-		if err != nil && !errors.Is(err, controller.ErrUnavailable) {
+		if err != nil && !isUndecided(err) {
 			return admin.Conflict(fmt.Errorf("cannot create topic %q: %w", spec.Name, err))
 		}
 		return err
@@ -60,8 +61,8 @@ func (o operations) RestoreTopic(ctx context.Context, req admin.TopicSource, pro
 		spec.Import.LastEpoch, err = recovery.Import(ctx, o.bucket, t, partitions, d.Controller.NextProducerID())
 	}
 	if err == nil {
-		// With no answer the topic may yet come to exist, and its objects must stay.
-		if err = create(false); errors.Is(err, controller.ErrUnavailable) {
+		// The topic may yet come to exist, and then needs its objects.
+		if err = create(false); isUndecided(err) {
 			return err
 		}
 	}
@@ -72,6 +73,11 @@ func (o operations) RestoreTopic(ctx context.Context, req admin.TopicSource, pro
 	}
 	_ = d.AwaitServing(ctx, []shadowindex.ID{t.ID}) // clients wait for a leader themselves
 	return nil
+}
+
+// isUndecided reports whether the controller may have taken a request. A full disk also refuses one that is sent again.
+func isUndecided(err error) bool {
+	return errors.Is(err, controller.ErrUnavailable) || errors.Is(err, raftgroup.ErrDiskFull)
 }
 
 func (n *Node) planOf(ctx context.Context, url string) (store remote.Store, plan tiering.RestorePlan, err error) {

@@ -309,3 +309,50 @@ func TestSalvageFallsBackToTheLastPointThatIsWhole(t *testing.T) {
 		awaitCommitted(t, node.Dial, name, false, "first")
 	}
 }
+
+func TestRestoreDoesNotEndAHandOverWhoseCopyingOutItHasLeftOut(t *testing.T) {
+	c, _ := spanning(t, 2, nil)
+	c.Any().Dial().Create("moved", 1)
+	c.Any().Dial().Create("neighbours", 8)
+	from := c.Route("moved", 0).Leader
+	// One request, and so one seal, makes a segment that the partition shares.
+	req := brokertest.ProduceRequest("moved", 0, batchtest.Build(batchtest.Values(1, "shared")))
+	for number := range int32(8) {
+		req.Topics = append(req.Topics, brokertest.ProduceRequest("neighbours", number, batchtest.Build(batchtest.Values(1, "v"))).Topics...)
+	}
+	brokertest.Ask[*kmsg.ProduceResponse](c.Nodes[from].Dial(), req)
+	awaitPoint(t, c.Bucket)
+	plan := planOf(t, c.Bucket)
+	_, credits := published(plan.Ends, "credits")
+	var copying atomic.Bool
+	c.Bucket.Intercept(func(_ context.Context, call remotetest.Call) error {
+		if isCreate(call, credits.String()+"/") || call.Op == "range" && !copying.Load() {
+			return remotetest.ErrDown
+		}
+		return nil
+	})
+	x := newTransactor(t, c, "x", false)
+	x.write("credits", "", "torn")
+	if err := c.Any().Dial().Reassign("moved", 0, 0, 1); err != nil {
+		t.Fatal(err)
+	}
+	arrived := func() (*shadowindex.Partition, shadowindex.Placement) {
+		ends := planOf(t, c.Bucket).Ends
+		p, _ := published(ends, "moved")
+		return p, ends.Catalog.Named("moved").Partitions[0]
+	}
+	brokertest.Eventually(t, "it has arrived", func() bool { p, _ := arrived(); return p.Generation == 1 })
+	x.write("moved", "", "torn")
+	x.end(true)
+	brokertest.Eventually(t, "the commit is published", func() bool { p, _ := arrived(); return p.End == 3 })
+	copying.Store(true)
+	brokertest.Eventually(t, "the hand-over has ended", func() bool { _, place := arrived(); return !place.Moving() })
+	c.Crash(0, 1)
+	c.Bucket.Intercept(nil)
+	c.Restore(2)
+	awaitCommitted(t, leaderOf(c, "moved"), "moved", false, "shared")
+	brokertest.Eventually(t, "it is copied out again", func() bool {
+		p, place := arrived()
+		return !place.Moving() && p.Extents[0].Segment.Shard == place.Shard
+	})
+}

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -11,9 +14,12 @@ import (
 	"shadowlog/archiver"
 	"shadowlog/broker/admin"
 	"shadowlog/broker/cluster"
+	"shadowlog/broker/directory"
 	"shadowlog/broker/recovery"
 	"shadowlog/broker/rpc"
 	"shadowlog/internal/codec"
+	"shadowlog/internal/vfs"
+	"shadowlog/internal/wake"
 	"shadowlog/shadowindex"
 	"shadowlog/tiering"
 )
@@ -72,56 +78,103 @@ func (o operations) Promote(ctx context.Context, req admin.Promote, progress adm
 	// From here on, a caller who hangs up must not leave the origin fenced and nothing in its place.
 	ctx, cancel = o.untilFailure(o.life)
 	defer cancel()
-	nodes := d.Map()
-	defer func() { _ = o.tell(ctx, nodes.Up, stepRestart) }() // one that misses it goes by the record, or gives up on this node
-	return o.promote(ctx, r, plan, nodes.View, nodes.Up, progress)
+	p := &promotion{Node: o.Node, Restore: r, nodes: d.Map(), progress: progress}
+	var watching sync.WaitGroup
+	watching.Go(func() { p.watchAbsentNodes(ctx) })
+	err = p.run(ctx, plan)
+	cancel()
+	watching.Wait()
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
+	defer cancel()
+	_ = p.tell(ctx, stepRestart) // a node that misses it goes by the record, or gives up on this one
+	if err != nil && p.transfer != nil {
+		err = errors.Join(err, p.transfer.Undo(ctx))
+	}
+	return err
 }
 
-func (n *Node) promote(ctx context.Context, r recovery.Restore, plan tiering.RestorePlan, view *cluster.View, nodes []int32, progress admin.Report) error {
-	progress.Say("Closing to clients, and archiving the replica's own topics and groups.")
-	own, err := n.archiveOwn(ctx, nodes)
-	if err != nil {
-		return fmt.Errorf("nothing has changed, because the replica could not archive its own topics and groups: %w", err)
+// promotion is one try, on the node that was asked for it.
+type promotion struct {
+	*Node
+	recovery.Restore
+	// nodes is the cluster at the start. Those that were up take part.
+	nodes    *directory.Map
+	progress admin.Report
+	// transfer is set while there are objects that nothing can come to refer to.
+	transfer *recovery.Transfer
+	returned atomic.Bool
+}
+
+// watchAbsentNodes notes a node that comes back, since it would take writes that the promotion leaves behind.
+func (p *promotion) watchAbsentNodes(ctx context.Context) {
+	d := &p.directory
+	p.returned.Store(nil == d.Gossip.Changed().Until(ctx, func() bool {
+		return slices.ContainsFunc(d.Map().Up, func(id int32) bool { return !slices.Contains(p.nodes.Up, id) })
+	}))
+}
+
+// checkClosed makes sure that no node has served a client since archiveOwn.
+func (p *promotion) checkClosed(ctx context.Context) error {
+	if err := p.tell(ctx, stepCheck); err != nil || !p.returned.Load() {
+		return err
 	}
-	r.Replica = &recovery.Replica{Cut: own.Cut, Incarnation: n.identity.incarnation, Origin: n.info.Origin}
-	transfer := recovery.NewTransfer(n.bucket, own.Cut, n.origin, progress.Bytes)
-	r.Replica.Partitions, err = transfer.Partitions(ctx, recovery.OwnTopics(own.Catalog.Contents), r.Old.Number+1, n.config.Upkeep.SettleSize)
+	return errors.New("a node that was down has come back")
+}
+
+func (p *promotion) run(ctx context.Context, plan tiering.RestorePlan) error {
+	p.progress.Say("Closing to clients, and archiving the replica's own topics and groups.")
+	own, err := p.archiveOwn(ctx)
 	if err == nil {
-		err = n.tell(ctx, nodes, stepCheck)
+		p.Replica = &recovery.Replica{Cut: own.Cut, Incarnation: p.identity.incarnation, Origin: p.info.Origin}
+		p.transfer = recovery.NewTransfer(p.bucket, own.Cut, p.origin, p.progress.Bytes)
+		p.Replica.Partitions, err = p.transfer.Partitions(ctx, recovery.OwnTopics(own.Catalog.Contents), p.Old.Number+1, p.config.Upkeep.SettleSize)
 	}
-	if err != nil {
-		return errors.Join(fmt.Errorf("nothing has changed, because the replica's own topics could not be copied: %w", err), transfer.Undo(ctx))
-	}
-	progress.Say("Fencing the origin.")
-	next, plan, err := r.Prepare(ctx, plan)
 	if err == nil {
-		err = n.tell(ctx, nodes, stepCheck)
+		err = p.checkClosed(ctx)
 	}
 	if err != nil {
-		return errors.Join(fmt.Errorf("the origin may be fenced, and the replica is not promoted, so run this again: %w", err), transfer.Undo(ctx))
+		return fmt.Errorf("nothing has changed, because the replica's own topics and groups could not be brought along: %w", err)
 	}
-	next.Promotion = &shadowindex.Promotion{Replica: n.identity.incarnation.Claim, Founder: n.identity.disk}
-	for _, id := range nodes {
-		next.Promotion.Seeds = append(next.Promotion.Seeds, view.Nodes[id].RPC)
+	p.progress.Say("Fencing the origin.")
+	next, plan, err := p.Prepare(ctx, plan)
+	if err == nil {
+		err = p.checkClosed(ctx)
 	}
-	if err := archiver.Claim(ctx, n.origin, next); errors.Is(err, archiver.ErrClaimed) {
-		return admin.Conflict(errors.Join(fmt.Errorf("%w, and this replica will follow that", err), transfer.Undo(ctx)))
-	} else if err != nil {
+	if err != nil {
+		return fmt.Errorf("the origin may be fenced, and the replica is not promoted, so run this again: %w", err)
+	}
+	next.Promotion = &shadowindex.Promotion{Replica: p.identity.incarnation.Claim, Founder: p.identity.disk}
+	for _, id := range p.nodes.Up {
+		next.Promotion.Seeds = append(next.Promotion.Seeds, p.nodes.Nodes[id].RPC)
+	}
+	if err = p.claim(ctx, next); errors.Is(err, archiver.ErrClaimed) {
+		return admin.Conflict(fmt.Errorf("%w, and this replica will follow that", err))
+	}
+	if p.transfer = nil; err != nil {
 		return fmt.Errorf("the replica may or may not be promoted, so see 'shadowlog replica status': %w", err)
 	}
-	progress.Say(fmt.Sprintf("The replica is incarnation %d of cluster %s, with its records up to %s.", next.Number, next.Cluster, plan.Heard().UTC().Format(time.RFC3339)))
+	p.progress.Say(fmt.Sprintf("The replica is incarnation %d of cluster %s, with its records up to %s.", next.Number, next.Cluster, plan.Heard().UTC().Format(time.RFC3339)))
 	return nil
 }
 
+// claim goes on until it knows the outcome, since a write that has failed may still land once the nodes serve again.
+func (p *promotion) claim(ctx context.Context, next shadowindex.Incarnation) error {
+	for {
+		if err := archiver.Claim(ctx, p.origin, next); err == nil || errors.Is(err, archiver.ErrClaimed) || misconfigured(err) || !wake.Sleep(ctx, joinRetry) {
+			return err
+		}
+	}
+}
+
 // archiveOwn closes the nodes to clients, and returns all that their own bucket then has.
-func (n *Node) archiveOwn(ctx context.Context, nodes []int32) (plan tiering.RestorePlan, _ error) {
+func (p *promotion) archiveOwn(ctx context.Context) (plan tiering.RestorePlan, _ error) {
 	for _, step := range []uint64{stepClose, stepArchive} {
-		if err := n.tell(ctx, nodes, step); err != nil {
+		if err := p.tell(ctx, step); err != nil {
 			return plan, err
 		}
 	}
 	// A shard that no node here has a replica of has not been archived by any.
-	m := n.directory.Map()
+	m := p.directory.Map()
 	for id := range m.Shards {
 		if m.ShardRoute(id).Leader == cluster.NoLeader {
 			return plan, fmt.Errorf("%s has no leader", id)
@@ -129,19 +182,19 @@ func (n *Node) archiveOwn(ctx context.Context, nodes []int32) (plan tiering.Rest
 	}
 	waiting, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	if err := n.directory.Controller.AwaitPoint(waiting); err != nil {
+	if err := p.directory.Controller.AwaitPoint(waiting); err != nil {
 		return plan, err
 	}
-	return tiering.Source{Store: n.bucket, Incarnation: n.identity.incarnation}.PlanRestore(ctx, false)
+	return tiering.Source{Store: p.bucket, Incarnation: p.identity.incarnation}.PlanRestore(ctx, false)
 }
 
-func (n *Node) tell(ctx context.Context, nodes []int32, step uint64) error {
+func (p *promotion) tell(ctx context.Context, step uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	var calls errgroup.Group
-	for _, node := range nodes {
+	for _, node := range p.nodes.Up {
 		calls.Go(func() error {
-			if _, err := n.network.Call(ctx, node, cluster.MethodPromote, codec.Tagged(step, func(w *codec.Writer) { n.originCluster().Encode(w) })); err != nil {
+			if _, err := p.network.Call(ctx, node, cluster.MethodPromote, codec.Tagged(step, p.originCluster().Encode)); err != nil {
 				return fmt.Errorf("node %d: %w", node, err)
 			}
 			return nil
@@ -167,6 +220,7 @@ func (n *Node) takePromotionStep(ctx context.Context, from rpc.Hello, request []
 	case step == stepClose && n.promoter.CompareAndSwap(nil, &from):
 		n.config.Logger.Info("closing to clients for a promotion", "asked_by", from.Node)
 		n.kafka.Close()
+		return nil, vfs.ReplaceFile(n.disk, n.path(closedName), nil)
 	case promoter == nil || promoter.Run != from.Run || n.failed.Err() != nil:
 		return nil, errors.New("it has started again, or takes part in another promotion")
 	case step == stepArchive:
@@ -194,5 +248,8 @@ func (n *Node) watchForPromotion(ctx context.Context) {
 	}
 	n.promoting.Lock() // this node may still be telling the others
 	defer n.promoting.Unlock()
+	if source := whole.Source(); n.isPromotedBy(source.Incarnation) {
+		n.fail(n.acceptPromotion(source.Incarnation))
+	}
 	n.fail(ErrRestart)
 }

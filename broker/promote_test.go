@@ -3,15 +3,21 @@ package broker_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
+	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"shadowlog/broker"
 	"shadowlog/broker/admin"
 	"shadowlog/broker/brokertest"
 	"shadowlog/internal/batch/batchtest"
 	"shadowlog/remote/remotetest"
+	"shadowlog/shadowindex"
 )
 
 const promotePath = "/v1/replica/promote"
@@ -142,7 +148,7 @@ func TestPromotionCutShortAtAnyWriteLosesNothingAndCanBeRunAgain(t *testing.T) {
 		var calls atomic.Int32
 		bucket.Intercept(func(_ context.Context, call remotetest.Call) error {
 			// The probe comes before anything has begun.
-			if call.Op == "create" && call.Key != "probe" && calls.Add(1) >= step {
+			if call.Op == "create" && call.Key != "probe" && calls.Add(1) == step {
 				return errors.New("the link is cut")
 			}
 			return nil
@@ -150,7 +156,8 @@ func TestPromotionCutShortAtAnyWriteLosesNothingAndCanBeRunAgain(t *testing.T) {
 		c.Any().Call(http.MethodPost, promotePath, "")
 		finished = calls.Load() < step
 		bucket.Intercept(nil)
-		if restart(t, c, 0); len(get[admin.Replica](t, c.Any(), "/v1/replica").Origins) > 0 {
+		restart(t, c, 0)
+		if len(get[admin.Replica](t, c.Any(), "/v1/replica").Origins) > 0 {
 			expectReply(t, c.Any(), http.MethodPost, promotePath, "", http.StatusOK, `"finished":true`)
 			restart(t, c, 0)
 		}
@@ -160,4 +167,88 @@ func TestPromotionCutShortAtAnyWriteLosesNothingAndCanBeRunAgain(t *testing.T) {
 		expectOffset(t, c, "readers", topic, 4)
 		c.Shutdown(0)
 	}
+}
+
+// pauseAt holds the first write of a key with these words, until resume is called.
+func pauseAt(t *testing.T, bucket *remotetest.Faulty, words string) (await, resume func()) {
+	var reached atomic.Bool
+	resumed := make(chan struct{})
+	resume = sync.OnceFunc(func() { close(resumed) })
+	t.Cleanup(resume)
+	bucket.Intercept(func(_ context.Context, call remotetest.Call) error {
+		if isCreate(call, words) && !call.Done && !reached.Swap(true) {
+			<-resumed
+		}
+		return nil
+	})
+	return func() { t.Helper(); brokertest.Eventually(t, "it writes "+words, reached.Load) }, resume
+}
+
+func TestSlowPromotionStillFencesAnOriginThatHasCollectedThePlannedSlots(t *testing.T) {
+	k := startKept(t, nil)
+	k.Create(topic, 1)
+	want := write(k.Client, nil, 1, 100)
+	k.AwaitArchived()
+	seen := &remotetest.Faulty{Store: k.bucket}
+	c := replicaCluster(t, 1, seen, nil)
+	c.Any().Dial().Create("local", 1)
+	produceAt(c, "local", "mine")
+	await, resume := pauseAt(t, seen, "0002/shard-1/segments/")
+	var promoting sync.WaitGroup
+	promoting.Go(func() { c.Any().Call(http.MethodPost, promotePath, "") })
+	await()
+	ends := planOf(t, k.bucket).Ends
+	brokertest.Eventually(t, "the slots are collected", func() bool {
+		want = write(k.Client, want, 1, 300)
+		k.Create(fmt.Sprint("t", len(want)), 1)
+		k.AwaitArchived()
+		return !slices.ContainsFunc([]shadowindex.Head{ends.Catalog.Head(), ends.Shards[1].Head()}, func(h shadowindex.Head) bool {
+			return files(k.store, "/"+shadowindex.ManifestPrefix(1, h.Chain), "")[0] <= "/"+shadowindex.ManifestKey(1, h.Chain, h.Number+1)
+		})
+	})
+	resume()
+	promoting.Wait()
+	expectFailure(t, k.Node, "a restore has taken this cluster over")
+	restart(t, c, 0)
+	awaitValues(t, c, topic, want...)
+}
+
+func TestPromotionFailsIfANodeComesBackInTheMiddle(t *testing.T) {
+	t.Parallel()
+	bucket, objects, _ := deadOrigin(t)
+	c := replicaCluster(t, 3, bucket, nil)
+	c.Any().Dial().Create("local", 1)
+	produceAt(c, "local", "mine")
+	c.AwaitHealthy(3)
+	c.Shutdown(0)
+	brokertest.Eventually(t, "the node is down", func() bool { return c.Nodes[1].Metric("shadowlog_nodes_down") == 1 })
+	await, resume := pauseAt(t, bucket, "0002/shard-1/segments/")
+	var promoting sync.WaitGroup
+	var reply string
+	promoting.Go(func() { _, reply = c.Nodes[1].Call(http.MethodPost, promotePath, "") })
+	await()
+	c.Start(0)
+	resume()
+	if promoting.Wait(); !strings.Contains(reply, "has come back") || len(files(objects, "/0002", "")) > 0 {
+		t.Fatalf("got %s, and the bucket has %v", reply, files(objects, "/0002", ""))
+	}
+	restart(t, c, 1, 2)
+	awaitValues(t, c, "local", "mine")
+}
+
+func TestNodeThatClosedForAPromotionServesNothingUntilItKnowsTheOutcome(t *testing.T) {
+	t.Parallel()
+	bucket, _, want := deadOrigin(t)
+	c := replicaCluster(t, 1, bucket, func(c *broker.Config) { c.FollowInterval = time.Hour })
+	expectReply(t, c.Any(), http.MethodPost, promotePath, "", http.StatusOK, `"finished":true`)
+	var failures atomic.Int32
+	bucket.Intercept(func(context.Context, remotetest.Call) error {
+		if failures.Add(1) < 5 {
+			return remotetest.ErrDown
+		}
+		return nil
+	})
+	restart(t, c, 0)
+	c.Any().Dial().Produce(topic, 0, "after")
+	awaitValues(t, c, topic, append(want, "after")...)
 }

@@ -61,6 +61,7 @@ func (n *Node) shedReplica(hasIdentity bool) (stillHas bool, _ error) {
 		}
 		hasIdentity = p.Founder == n.identity.disk
 		n.identity = identity{nodeID: n.config.NodeID, disk: shadowindex.NewID()}
+		_ = n.disk.Remove(n.path(closedName)) // only a replica looks at it
 		err := raftgroup.Discard(n.disk, n.path(raftName))
 		if err == nil && hasIdentity {
 			n.identity.incarnation, n.identity.claimed, n.identity.bucket = n.promotion, true, n.bucket.at.String()

@@ -122,7 +122,7 @@ func TestDamagedDataDirectoryIsRefusedWithTheWayOut(t *testing.T) {
 		"identity":        flip("/data/identity", func([]byte) int { return 20 }),
 		"lost first file": func(disk *memfs.FS) { _ = disk.Remove("/data/raft/shard-1/0000000000000001.log") },
 		"lost last file":  func(disk *memfs.FS) { _ = disk.Remove("/data/raft/shard-1/0000000000000003.log") },
-		"lost shard":      func(disk *memfs.FS) { _ = disk.Remove("/data/raft/shard-1") },
+		"lost shard":      func(disk *memfs.FS) { _ = disk.RemoveAll("/data/raft/shard-1") },
 		"lost identity":   func(disk *memfs.FS) { _ = disk.Remove("/data/identity") },
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -174,7 +174,7 @@ func samples(t testing.TB) map[string][]byte {
 	small, _ := buildSegment(t, 10, 10)
 	large, extents := buildSegment(t, BlockSize, 10)
 	shard, catalog := NewShard(1), &Catalog{}
-	vitals := Vitals{Pulse{5, 1000, map[ChainID]uint64{1: 3}}, Point{4, map[ChainID]uint64{0: 1, 1: 1}}}
+	vitals := Vitals{Pulse{5, 1000, map[ChainID]uint64{1: 3}}, Point{4, map[ChainID]uint64{0: 1, 1: 1}}, 2}
 	shardManifest, catalogManifest := firstDelta(extents).Manifest(shard.Head(), 5), catalog.Manifest(sampleContents(), vitals)
 	if err := errors.Join(shard.Apply(shardManifest), catalog.Apply(catalogManifest)); err != nil {
 		t.Fatal(err)

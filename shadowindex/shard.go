@@ -327,5 +327,8 @@ func (c Contents) Locate(shards map[ChainID]*Shard, id PartitionID) (_ *Partitio
 	if p := find(place.From, place.Generation-1); p != nil {
 		return p, place.From, false
 	}
+	if old := shards[place.From]; old != nil && old.CatalogVersion <= c.Version && place.Generation == 1 && c.Topics[id.Topic].FirstGeneration(id.Number) == 0 {
+		return &Partition{}, place.From, true
+	}
 	return nil, place.Shard, false
 }

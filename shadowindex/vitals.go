@@ -11,6 +11,8 @@ import (
 type Vitals struct {
 	Pulse Pulse
 	Point Point
+	// Copied is 0 unless the bucket is a copy. It is then the source's incarnation, which may be above the copy's own.
+	Copied uint32
 }
 
 // Pulse shows that a cluster is alive, and how far ahead of its bucket it is.
@@ -51,10 +53,19 @@ func (v Vitals) encode(w *codec.Writer) {
 	encodeCounts(w, v.Pulse.Records)
 	w.Int(v.Point.Time)
 	encodeCounts(w, v.Point.Manifests)
+	w.Uint(uint64(v.Copied))
 }
 
 func decodeVitals(r *codec.Reader) Vitals {
-	return Vitals{Pulse{r.Int(), r.Int(), decodeCounts(r)}, Point{r.Int(), decodeCounts(r)}}
+	v := Vitals{Pulse{r.Int(), r.Int(), decodeCounts(r)}, Point{r.Int(), decodeCounts(r)}, r.Uint32()}
+	r.Require(v.Copied <= MaxIncarnation)
+	return v
+}
+
+// Life is the incarnation whose leader epochs and producer IDs a catalog's records have, given the one that it is of.
+func (v Vitals) Life(of Incarnation) Incarnation {
+	of.Number = max(of.Number, v.Copied)
+	return of
 }
 
 // NeedsPoints reports whether the cluster has ever had a transactional producer. Until then any manifests will do.
@@ -77,9 +88,14 @@ func (c Contents) HandsOver(old Contents) bool {
 // Unbacked returns a partition that none of these shards' states could give the shard that the catalog names.
 func (c Contents) Unbacked(shards map[ChainID]*Shard) (_ PartitionID, found bool) {
 	for id, place := range c.Placements() {
+		p, home, _ := c.Locate(shards, id)
 		// Its first shard can start it again.
 		first := c.Topics[id.Topic].FirstGeneration(id.Number)
-		if p, _, _ := c.Locate(shards, id); p == nil && place.Generation > first && (place.From == 0 || place.Generation > first+1) {
+		if p == nil && place.Generation > first && (place.From == 0 || place.Generation > first+1) {
+			return id, true
+		}
+		// Once the hand-over has ended, nobody copies it out of the segments that its old shard will delete.
+		if p != nil && place.From == 0 && slices.ContainsFunc(p.Extents, shards[home].Borrows) {
 			return id, true
 		}
 	}

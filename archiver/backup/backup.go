@@ -83,11 +83,11 @@ func (b *backup) pass(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	record := shadowindex.Incarnation{Number: source.Number, Cluster: source.Cluster, Claim: shadowindex.NewID(), Time: source.Time, Copy: true}
+	record := shadowindex.Incarnation{Number: plan.Catalog.Life(source.Incarnation).Number, Cluster: source.Cluster, Claim: shadowindex.NewID(), Time: source.Time, Copy: true}
 	if err := b.openTarget(ctx, record); err != nil {
 		return err
 	}
-	number, stale, err := b.checkpoints(ctx, source.Number, contents)
+	number, stale, err := b.checkpoints(ctx, contents)
 	if err != nil {
 		return err
 	}
@@ -95,12 +95,13 @@ func (b *backup) pass(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	next.Catalog.Copied = record.Number
 	added, removed, err := b.diff(ctx, next)
 	if err == nil {
 		err = b.copyAll(ctx, added)
 	}
 	if err == nil {
-		err = b.publish(ctx, record, next)
+		err = b.publish(ctx, next)
 	}
 	if err != nil {
 		return err
@@ -137,7 +138,8 @@ func (b *backup) pick(all shadowindex.Contents) (shadowindex.Contents, error) {
 	return picked, nil
 }
 
-// openTarget writes a new destination's record at once, so that nothing else settles there.
+// openTarget writes a new destination's record at once, so that nothing else settles there. That stays its only one:
+// later numbers belong to a restore from it.
 func (b *backup) openTarget(ctx context.Context, record shadowindex.Incarnation) (err error) {
 	if b.target, err = tiering.Newest(ctx, b.To); errors.Is(err, tiering.ErrNoCluster) {
 		if b.target, err = (tiering.Source{Store: b.To, Incarnation: record}), archiver.Probe(ctx, b.To); err == nil {
@@ -151,8 +153,6 @@ func (b *backup) openTarget(ctx context.Context, record shadowindex.Incarnation)
 		return fmt.Errorf("%w: it holds cluster %s, so give another prefix", ErrOccupied, b.target.Cluster)
 	case !b.target.Copy:
 		return fmt.Errorf("%w: a cluster runs on it, or has been restored from it, so give another prefix", ErrOccupied)
-	case b.target.Number > record.Number:
-		return fmt.Errorf("%w: it has a later incarnation than the source, so give another prefix", ErrOccupied)
 	}
 	if err := b.checkUnfenced(ctx); err != nil {
 		return err
@@ -164,6 +164,9 @@ func (b *backup) openTarget(ctx context.Context, record shadowindex.Incarnation)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot read the last copy, so give another prefix: %w", err)
+	}
+	if b.old.Catalog.Life(b.target.Incarnation).Number > record.Number {
+		return fmt.Errorf("%w: it has a later incarnation than the source, so give another prefix", ErrOccupied)
 	}
 	return nil
 }
@@ -178,16 +181,9 @@ func (b *backup) checkUnfenced(ctx context.Context) error {
 }
 
 // checkpoints returns a number that no copy has used, and the keys of those that this one replaces.
-func (b *backup) checkpoints(ctx context.Context, incarnation uint32, contents shadowindex.Contents) (free uint64, keys []string, _ error) {
-	prefixes := map[string]bool{}
-	note := func(incarnation uint32, c shadowindex.Contents) {
-		for _, chain := range append(c.ShardIDs(), shadowindex.CatalogChain) {
-			prefixes[shadowindex.CheckpointPrefix(incarnation, chain)] = true
-		}
-	}
-	note(incarnation, contents)
-	note(b.target.Number, b.old.Catalog.Contents)
-	for prefix := range prefixes {
+func (b *backup) checkpoints(ctx context.Context, contents shadowindex.Contents) (free uint64, keys []string, _ error) {
+	for _, chain := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(contents.ShardIDs(), b.old.Catalog.ShardIDs(), []shadowindex.ChainID{shadowindex.CatalogChain})))) {
+		prefix := shadowindex.CheckpointPrefix(b.target.Number, chain)
 		found, err := remote.List(ctx, b.To, prefix, "")
 		if err != nil {
 			return 0, nil, err
@@ -308,9 +304,9 @@ func (b *backup) copyAll(ctx context.Context, objects map[shadowindex.Object]boo
 	return context.Cause(ctx)
 }
 
-func (b *backup) publish(ctx context.Context, record shadowindex.Incarnation, next tiering.Cut) error {
+func (b *backup) publish(ctx context.Context, next tiering.Cut) error {
 	put := func(state shadowindex.State) error {
-		key, data := shadowindex.CheckpointKey(record.Number, state.Head().Chain, state.Head().Number), state.Checkpoint()
+		key, data := shadowindex.CheckpointKey(b.target.Number, state.Head().Chain, state.Head().Number), state.Checkpoint()
 		found, err := archiver.CreateOrRead(ctx, b.To, key, data)
 		if err == nil && !bytes.Equal(found, data) {
 			return fmt.Errorf("another copy has written %s: run one at a time", key)
@@ -325,9 +321,6 @@ func (b *backup) publish(ctx context.Context, record shadowindex.Incarnation, ne
 	err := puts.Wait()
 	if err == nil {
 		err = put(next.Catalog)
-	}
-	if err == nil && record.Number != b.target.Number {
-		err = archiver.Claim(ctx, b.To, record)
 	}
 	if err != nil {
 		return err

@@ -31,6 +31,8 @@ const (
 	maxCopying = 8
 	// Copies of what the origins have deleted are dropped once in this many polls.
 	pollsPerDrop = 20
+	// An origin that is no longer followed never finishes a poll.
+	refreshTimeout = time.Minute
 )
 
 // Copies hydrates a cluster's own bucket with the objects of its origins that consumers read. Each object is the
@@ -178,8 +180,13 @@ func (c *Copies) tend(ctx context.Context, s *Set) {
 		}
 	}
 	sweeping.Go(func() {
+		isCurrent := func() bool {
+			ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
+			defer cancel()
+			return s.Refresh(ctx) == nil
+		}
 		for swept := (time.Time{}); wake.Sleep(ctx, pollsPerDrop*s.opts.Interval); {
-			if leads() && time.Since(swept) >= c.SweepEvery && s.Refresh(ctx) == nil {
+			if leads() && time.Since(swept) >= c.SweepEvery && isCurrent() {
 				swept = time.Now()
 				complain(c.sweep(ctx, s))
 			}

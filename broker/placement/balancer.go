@@ -23,6 +23,8 @@ const (
 	maxGapShare = 2.0 / 3
 	// restRounds is how long a partition, a shard's leadership or a shard's replica set rests after a move.
 	restRounds = 6
+	// settleRounds is the longest that a pool waits for hand-overs to end before it is balanced again.
+	settleRounds = 60
 	// Memory is how many rounds a Balancer looks back.
 	Memory = restRounds + loadRounds
 )
@@ -40,6 +42,8 @@ type Balancer struct {
 	loads map[shadowindex.ChainID]window
 	// unfinished pools ran into maxMoving, and go on without waiting for a new imbalance.
 	unfinished map[class]bool
+	// handingOver counts the rounds in a row in which each pool has had a hand-over, and cooling those still to wait after it.
+	handingOver, cooling map[class]int
 	// These have the round of each recent move.
 	movedPartitions             map[shadowindex.PartitionID]int
 	movedLeaders, movedReplicas map[shadowindex.ChainID]int
@@ -83,6 +87,7 @@ func (b *Balancer) Step(d *cluster.Draft, h *cluster.Health) {
 func (b *Balancer) begin(d *cluster.Draft) {
 	if b.round == 0 {
 		b.loads, b.unfinished = map[shadowindex.ChainID]window{}, map[class]bool{}
+		b.handingOver, b.cooling = map[class]int{}, map[class]int{}
 		b.movedPartitions = map[shadowindex.PartitionID]int{}
 		b.movedLeaders, b.movedReplicas = map[shadowindex.ChainID]int{}, map[shadowindex.ChainID]int{}
 	}

@@ -143,7 +143,9 @@ func TestMovedPartitionsRestAndMovingOnesAreLeftAlone(t *testing.T) {
 			d.Topic(id.Topic).Partitions[id.Number].From = 1
 		}
 	})
-	w.run(1 + loadRounds)
+	w.run(settleRounds)
+	want(t, "partitions that moved while the hand-overs might yet end", len(w.on(2, ids)), 0)
+	w.run(1)
 	moved := w.on(2, ids)
 	want(t, "the others moved", slices.Equal(moved, ids[12:]), true)
 	w.produce(10*mib, moved...)

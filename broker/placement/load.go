@@ -30,6 +30,8 @@ type shardLoad struct {
 	quiet       []shadowindex.PartitionID
 	quietWeight int64
 	shuffled    bool
+	// handingOver is set if one of its partitions is moving, or has yet to be let go by its old shard.
+	handingOver bool
 }
 
 type weighted struct {
@@ -77,6 +79,7 @@ func (r step) weighShard(l *load, shard shadowindex.ChainID) {
 		switch {
 		case at.Moving():
 			l.moving++
+			s.handingOver = true
 		case r.movedPartitions[id] != 0 && !retiring:
 		case busy:
 			s.busy = append(s.busy, weighted{id, weight})

@@ -33,6 +33,7 @@ type bin struct {
 
 func (r step) balancePartitions(c class, l *load, leadersEven bool) {
 	sources, targets, retiring := r.bins(c, l)
+	settled := r.isSettled(c, l)
 	if len(targets) == 0 {
 		return
 	}
@@ -41,7 +42,7 @@ func (r step) balancePartitions(c class, l *load, leadersEven bool) {
 			r.movePartition(l, from, slices.MinFunc(targets, byLevel), math.Inf(1))
 		}
 	}
-	if !leadersEven || !r.unfinished[c] && !uneven(sources, targets) {
+	if !leadersEven || !r.unfinished[c] && (!settled || !uneven(sources, targets)) {
 		return
 	}
 	for len(sources) > 0 && l.moving < maxMoving {
@@ -54,6 +55,18 @@ func (r step) balancePartitions(c class, l *load, leadersEven bool) {
 		}
 	}
 	r.unfinished[c] = len(sources) > 0
+}
+
+// isSettled reports whether a pool's loads have been measured since its last hand-over. Hand-overs pause writes and
+// cost work, so on a busy cluster the loads that they leave would each time call for more.
+func (r step) isSettled(c class, l *load) bool {
+	if slices.ContainsFunc(r.classes[c], func(id shadowindex.ChainID) bool { return l.shards[id].handingOver }) {
+		r.handingOver[c]++
+		r.cooling[c] = loadRounds
+		return r.handingOver[c] > settleRounds
+	}
+	r.handingOver[c], r.cooling[c] = 0, max(r.cooling[c]-1, 0)
+	return r.cooling[c] == 0
 }
 
 // bins records the levels of a pool's shards, and lists those that may give, may take, and must be emptied.

@@ -173,7 +173,9 @@ func emptyTrash(fsys vfs.FS, trash string) error {
 		err = fsys.SyncDir(filepath.Dir(trash))
 	}
 	for _, e := range entries {
-		if err == nil {
+		if err == nil && e.IsDir {
+			err = emptyTrash(fsys, filepath.Join(trash, e.Name))
+		} else if err == nil {
 			err = fsys.Remove(filepath.Join(trash, e.Name))
 		}
 	}

@@ -7,11 +7,13 @@ package recovery
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -22,7 +24,10 @@ import (
 	"shadowlog/tiering"
 )
 
-const parallelism = 16
+const (
+	parallelism = 16
+	maxFencings = 8
+)
 
 // Restore takes a bucket over.
 type Restore struct {
@@ -37,10 +42,10 @@ type Restore struct {
 
 // Plan changes nothing.
 func (r Restore) Plan(ctx context.Context) (tiering.RestorePlan, error) {
-	if r.Old.Number >= shadowindex.MaxIncarnation {
-		return tiering.RestorePlan{}, fmt.Errorf("the cluster has been restored %d times, which is the limit", r.Old.Number-1)
-	}
 	plan, err := r.Old.PlanRestore(ctx, r.Salvage)
+	if err == nil && plan.Catalog.Life(r.Old.Incarnation).Number >= shadowindex.MaxIncarnation {
+		return plan, fmt.Errorf("the cluster has been restored %d times, which is the limit", shadowindex.MaxIncarnation-1)
+	}
 	if err == nil && !r.Salvage {
 		err = plan.CheckNewest(ctx, r.Old.Store)
 	}
@@ -50,13 +55,13 @@ func (r Restore) Plan(ctx context.Context) (tiering.RestorePlan, error) {
 // Prepare fences the old cluster, and returns the record that completes the restore once it is claimed. It also
 // returns what the plan has become, since the old cluster may have gone on.
 func (r Restore) Prepare(ctx context.Context, plan tiering.RestorePlan) (next shadowindex.Incarnation, _ tiering.RestorePlan, err error) {
-	next = shadowindex.Incarnation{Number: r.Old.Number + 1, Cluster: r.Old.Cluster, Claim: shadowindex.NewID(), Time: time.Now().UnixMilli()}
 	if plan.Ends.LooksAlive(time.Now()) {
 		r.Logger.Warn("the origin looks alive: it will be fenced and stop, and what it has not archived is lost", "last_wrote", time.Since(plan.Ends.Heard()).Round(time.Millisecond))
 	}
 	if plan, err = r.fence(ctx, plan); err != nil {
 		return next, plan, err
 	}
+	next = shadowindex.Incarnation{Number: plan.Catalog.Life(r.Old.Incarnation).Number + 1, Cluster: r.Old.Cluster, Claim: shadowindex.NewID(), Time: time.Now().UnixMilli()}
 	r.Logger.Info("restoring", "cluster", next.Cluster, "incarnation", next.Number, "topics", len(plan.Catalog.Topics),
 		"as_of", plan.Heard().UTC(), "records_left_out", plan.LeftOut())
 	o := &opening{next: next, contents: plan.Catalog.Clone(), shards: map[shadowindex.ChainID]*shadowindex.Shard{}, additions: map[shadowindex.ChainID][]addition{}}
@@ -78,32 +83,42 @@ func (r Restore) Prepare(ctx context.Context, plan tiering.RestorePlan) (next sh
 	return next, plan, archiver.Put(ctx, r.Old.Store, objects)
 }
 
-// fence ends every chain. The catalog goes first: a shard publishes nothing about a topic that the catalog has
-// not, so after that no shard outside it can matter.
-func (r Restore) fence(ctx context.Context, plan tiering.RestorePlan) (tiering.RestorePlan, error) {
-	var moved atomic.Bool
+// fence ends every chain, and returns a plan that was made after that. The catalog goes first: a shard publishes
+// nothing about a topic that the catalog has not.
+//
+// A fence that is written proves little, since a live cluster may have passed its slot and collected it, and a copy
+// goes on by checkpoints. Only a later plan that ends at the fences does.
+func (r Restore) fence(ctx context.Context, plan tiering.RestorePlan) (_ tiering.RestorePlan, err error) {
+	var mu sync.Mutex
+	fenced := map[shadowindex.Head]bool{}
 	end := func(at shadowindex.Head) error {
 		head, err := archiver.Fence(ctx, r.Old.Store, r.Old.Number, at)
-		moved.CompareAndSwap(false, head != at)
+		mu.Lock()
+		defer mu.Unlock()
+		fenced[head] = true
 		return err
 	}
-	err := end(plan.Ends.Catalog.Head())
-	// A copy goes on by checkpoints, which no fence stops. It looks for one before it deletes.
-	if err == nil && (moved.Swap(false) || r.Old.Copy) {
-		plan, err = r.Old.PlanRestore(ctx, r.Salvage)
+	for range maxFencings {
+		if err := end(plan.Ends.Catalog.Head()); err != nil {
+			return plan, err
+		}
+		var fences errgroup.Group
+		fences.SetLimit(parallelism)
+		for _, s := range plan.Ends.Shards {
+			fences.Go(func() error { return end(s.Head()) })
+		}
+		if err = fences.Wait(); err == nil {
+			plan, err = r.Old.PlanRestore(ctx, r.Salvage)
+		}
+		if err != nil {
+			return plan, err
+		}
+		isOpen := func(s *shadowindex.Shard) bool { return !fenced[s.Head()] }
+		if fenced[plan.Ends.Catalog.Head()] && !slices.ContainsFunc(slices.Collect(maps.Values(plan.Ends.Shards)), isOpen) {
+			return plan, nil
+		}
 	}
-	if err != nil {
-		return plan, err
-	}
-	var fences errgroup.Group
-	fences.SetLimit(parallelism)
-	for _, s := range plan.Ends.Shards {
-		fences.Go(func() error { return end(s.Head()) })
-	}
-	if err := fences.Wait(); err != nil || !moved.Load() {
-		return plan, err
-	}
-	return r.Old.PlanRestore(ctx, r.Salvage)
+	return plan, errors.New("the old cluster keeps getting past its fences: stop it")
 }
 
 // opening is the state that an incarnation starts from, as it is being made.

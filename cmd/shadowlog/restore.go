@@ -72,7 +72,7 @@ func newRestore() *cobra.Command {
 
 func describePlan(source tiering.Source, plan tiering.RestorePlan) planned {
 	p := planned{
-		Cluster: source.Cluster, Incarnation: source.Number, Copy: source.Copy, LastWrote: plan.Ends.Heard().UTC(),
+		Cluster: source.Cluster, Incarnation: plan.Catalog.Life(source.Incarnation).Number, Copy: source.Copy, LastWrote: plan.Ends.Heard().UTC(),
 		LooksAlive: plan.Ends.LooksAlive(time.Now()), LeftOut: plan.LeftOut(), Topics: []plannedTopic{},
 	}
 	if point := plan.Catalog.Point; point.Time != 0 && plan.Catalog.NeedsPoints() {

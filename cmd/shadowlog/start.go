@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -18,10 +17,6 @@ import (
 	"shadowlog/broker"
 	"shadowlog/remote/providers"
 )
-
-// The heap is mostly pooled buffers with no pointers in them. Collecting early is cheap, and the usual
-// doubling would double the buffers' footprint.
-const gcPercent = 25
 
 // adjust is where a build with the faults tag puts its faulty disk and network.
 var adjust = func(*broker.Config) {}
@@ -101,7 +96,7 @@ func (s *settings) addFlags(f *pflag.FlagSet) {
 
 func (s *settings) run(ctx context.Context, out io.Writer) error {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
+		paceGC()
 	}
 	running, stopListening := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stopListening()

@@ -185,11 +185,19 @@ func (n *inode) add(name string, child *inode) error {
 	return nil
 }
 
-// Remove implements vfs.FS. It also removes a directory with all that it holds.
-func (m *FS) Remove(path string) error {
+// Remove implements vfs.FS. Like a real disk, it refuses a directory that holds anything.
+func (m *FS) Remove(path string) error { return m.remove(path, false) }
+
+// RemoveAll removes a directory with all that it holds.
+func (m *FS) RemoveAll(path string) error { return m.remove(path, true) }
+
+func (m *FS) remove(path string, all bool) error {
 	return m.inDir("remove", path, func(dir *inode, name string) error {
-		if dir.children[name] == nil {
+		switch child := dir.children[name]; {
+		case child == nil:
 			return fs.ErrNotExist
+		case len(child.children) > 0 && !all:
+			return syscall.ENOTEMPTY
 		}
 		dir.change(change{name: nil})
 		return nil
