@@ -96,7 +96,7 @@ type Archiver struct {
 
 // New returns an archiver.
 func New(opts Options) *Archiver {
-	return &Archiver{opts: opts, memory: semaphore.NewWeighted(opts.Memory), loading: semaphore.NewWeighted(opts.Loads), cleaners: semaphore.NewWeighted(1)}
+	return &Archiver{opts: opts, memory: semaphore.NewWeighted(opts.Memory), loading: semaphore.NewWeighted(opts.Loads * partsOfLoad), cleaners: semaphore.NewWeighted(1)}
 }
 
 // retry calls write until it succeeds, ctx ends, or the bucket turns out to be someone else's.

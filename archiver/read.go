@@ -22,6 +22,9 @@ const (
 	maxParallelRequests = 16
 	// Extents this close are read with one request.
 	maxJoinGap = 1 << 20
+	// Options.Loads counts loads of fullLoad bytes, and a smaller one takes some of such a load's parts.
+	fullLoad    = 32 << 20
+	partsOfLoad = 8
 )
 
 // errWorkAround ends a step that has met damage. The next plan leaves that out.
@@ -42,15 +45,17 @@ func isLost(err error) bool {
 
 // read returns the verified batches of each piece. It waits for its turn, since a node has memory for only a few loads.
 func (k *keeper) read(ctx context.Context, pieces []*piece) (data [][]byte, release func(), _ error) {
-	if err := k.loading.Acquire(ctx, 1); err != nil {
-		return nil, nil, err
-	}
 	var total int64
 	for _, c := range pieces {
 		total += sizeOf(c.inputs)
 	}
+	// Small loads spend their time waiting for the bucket and for Raft, so several share one place.
+	weight := min(total*partsOfLoad/fullLoad+1, partsOfLoad)
+	if err := k.loading.Acquire(ctx, weight); err != nil {
+		return nil, nil, err
+	}
 	buf := buffer.Get(int(total))
-	release = func() { buf.Release(); k.loading.Release(1) }
+	release = func() { buf.Release(); k.loading.Release(weight) }
 	var all []wanted
 	rest := buf.B
 	for _, c := range pieces {

@@ -120,6 +120,8 @@ func (d *draft) rewrite(ctx context.Context, b *batchOf, names *namer) error {
 		pieces = append(pieces, r.pieces...)
 	}
 	work, loading := errgroup.WithContext(ctx)
+	// With all of its loads in the node's queue, a long step would keep another shard's hand-over waiting.
+	work.SetLimit(loadsPerStep)
 	for _, load := range d.loads(pieces) {
 		work.Go(func() error { return d.rewriteLoad(loading, load, names) })
 	}

@@ -38,7 +38,7 @@ var ErrStuck = errors.New("ran out of patience")
 // Sizes and times are small, so that seals, trims, snapshots, balancing, replacing and upkeep all happen between faults.
 var everyNode = []string{
 	"--shards", "2", "--hot-size", "1MiB", "--cache-size", "8MiB", "--disk-reserve", "16MiB", "--auto-create-topics=false",
-	"--archive-interval", "400ms", "--follow-interval", "200ms", "--shutdown-timeout", "3s",
+	"--archive-interval", "700ms", "--follow-interval", "200ms", "--shutdown-timeout", "3s",
 	"--balance-interval", "2s", "--replace-after", "5s",
 	"--delete-grace", "4s", "--purge-after", "3s", "--scrub-rate", "16MiB",
 }
