@@ -14,6 +14,7 @@ import (
 	"shadowlog/internal/wake"
 	"shadowlog/remote"
 	"shadowlog/shadowindex"
+	"shadowlog/tiering"
 )
 
 // openURL opens a bucket that a user has named. Nothing is sent to it yet.
@@ -39,28 +40,17 @@ func (n *Node) openOrigins(ctx context.Context) error {
 	if n.onClose(set.Close); n.origin.Metered == nil {
 		return nil
 	}
-	timeout, ranBefore := firstContactTimeout, n.identity.claimed
-	if ranBefore {
-		timeout = laterContactTimeout
-	}
-	origin, err := n.origin.newest(ctx, timeout)
-	_, noMark := vfs.ReadFile(n.disk, n.path(closedName))
-	// Whatever it took from clients meanwhile would be lost if it has been promoted.
-	for complaints := quietAtFirst(); noMark == nil && err != nil && !misconfigured(err) && wake.Sleep(ctx, joinRetry); {
-		if origin, err = n.origin.newest(ctx, firstContactTimeout); err != nil && complaints.Allow() {
-			n.config.Logger.Warn("waiting for the origin's bucket, which says whether this node has been promoted", "error", err)
-		}
-	}
-	if noMark == nil && err != nil {
+	origin, mustKnow, err := n.lookAtOrigin(ctx)
+	own, ranBefore := n.identity.incarnation, n.identity.claimed
+	switch {
+	case err != nil && mustKnow:
 		return n.origin.advise(err)
-	}
-	if err == nil && ranBefore && origin.Cluster == n.identity.incarnation.Cluster && origin.Claim == n.identity.incarnation.Claim {
+	case err != nil || !ranBefore:
+	case origin.Claim == own.Claim:
 		return errors.New("--follow names this cluster's own bucket: a read replica needs a data directory and a --bucket of its own")
-	}
-	if err == nil && ranBefore && origin.Cluster == n.identity.incarnation.Cluster {
+	case origin.Cluster == own.Cluster:
 		return errors.New("this data directory is of the origin's cluster: to come back as a read replica, give an empty --data-dir and a --bucket of its own")
-	}
-	if err == nil && ranBefore && n.isPromotedBy(origin.Incarnation) {
+	case n.isPromotedBy(origin.Incarnation):
 		return n.acceptPromotion(origin.Incarnation)
 	}
 	_ = n.disk.Remove(n.path(closedName)) // if it stays, the next start only waits for the bucket
@@ -69,6 +59,24 @@ func (n *Node) openOrigins(ctx context.Context) error {
 		return n.origin.advise(err)
 	}
 	return nil
+}
+
+// lookAtOrigin waits out an outage if the node has closed for a promotion. Were it promoted, whatever it took from
+// clients meanwhile would be lost.
+func (n *Node) lookAtOrigin(ctx context.Context) (origin tiering.Source, mustKnow bool, _ error) {
+	_, err := vfs.ReadFile(n.disk, n.path(closedName))
+	mustKnow, timeout := err == nil, firstContactTimeout
+	if n.identity.claimed && !mustKnow {
+		timeout = laterContactTimeout
+	}
+	for complaints := quietAtFirst(); ; {
+		if origin, err = n.origin.newest(ctx, timeout); err == nil || !mustKnow || misconfigured(err) || !wake.Sleep(ctx, joinRetry) {
+			return origin, mustKnow, err
+		}
+		if complaints.Allow() {
+			n.config.Logger.Warn("waiting for the origin's bucket, which says whether this node has been promoted", "error", err)
+		}
+	}
 }
 
 // operations are what the admin API asks of a node.

@@ -26,8 +26,8 @@ const (
 	// A cluster shows in its bucket that it is alive every second archive interval, within these bounds.
 	minPulseEvery = time.Second
 	maxPulseEvery = time.Minute
-	// The last nodes to stop may have no majority to make a restore point with.
-	lastPointTimeout = 3 * time.Second
+	// A stopping node gives up on a restore point once a group has had no leader for this long.
+	lastPointPatience = time.Second
 )
 
 // openGroups returns once the node is a member of its cluster, with a current view and its replicas open.

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -306,9 +307,22 @@ func (n *Node) Stop(ctx context.Context) error {
 
 // leavePoint lets a restore have the last transactions, in case no node stays to make a later point.
 func (n *Node) leavePoint(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, lastPointTimeout)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if err := n.directory.Controller.AwaitPoint(ctx); err != nil && n.failed.Err() == nil {
+	d, led := &n.directory, time.Now()
+	watching.Go(func() {
+		defer cancel()
+		_ = d.Gossip.Changed().Until(ctx, func() bool {
+			m := d.Map()
+			if !slices.ContainsFunc(append(m.ShardIDs(), shadowindex.CatalogChain), func(id shadowindex.ChainID) bool { return m.Health.Shard(id).Leader == cluster.NoLeader }) {
+				led = time.Now()
+			}
+			return time.Since(led) > lastPointPatience
+		})
+	})
+	if err := d.Controller.AwaitPoint(ctx); err != nil && n.failed.Err() == nil {
 		n.config.Logger.Warn("stopped without a last restore point, so a restore now might lack the last transactions", "error", err)
 	}
 }

@@ -266,6 +266,7 @@ func TestRestoreSaysThatTheOriginLooksAliveOnlyWhileItsPulsesAreRecent(t *testin
 	config := restoreConfig(bucket)
 	config.ArchiveInterval = time.Hour
 	brokertest.Start(t, config)
+	brokertest.Eventually(t, "it has a pulse", func() bool { return planOf(t, bucket).Ends.LooksAlive(time.Now().Add(time.Minute)) })
 	if log := brokertest.Start(t, restoreConfig(bucket)).Log(); !strings.Contains(log, "the origin looks alive") {
 		t.Fatalf("the log is\n%s", log)
 	}
