@@ -102,18 +102,26 @@ func (c *Config) check() error {
 		return fmt.Errorf("--delete-grace and --purge-after must be at least %s, and --scrub-rate a size", minInterval)
 	case len(c.Rack) > maxRackLength || !utf8.ValidString(c.Rack) || strings.ContainsFunc(c.Rack, unicode.IsControl):
 		return fmt.Errorf("--rack must be one line of at most %d bytes", maxRackLength)
+	case len(c.Seeds) > cluster.MaxNodes:
+		return fmt.Errorf("--seeds names more than the %d nodes that a cluster can have", cluster.MaxNodes)
+	}
+	if err := c.checkOrigin(); err != nil {
+		return err
+	}
+	c.pace()
+	return c.checkAddresses()
+}
+
+func (c *Config) checkOrigin() error {
+	switch err := shadowindex.Filter(c.FollowTopics).Check(); {
 	case c.RestoreIncomplete && !c.Restore:
 		return errors.New("--restore-incomplete needs --restore")
 	case len(c.FollowTopics) > 0 && c.Follow == "":
 		return errors.New("--follow-topics needs --follow")
-	case len(c.Seeds) > cluster.MaxNodes:
-		return fmt.Errorf("--seeds names more than the %d nodes that a cluster can have", cluster.MaxNodes)
-	}
-	if err := shadowindex.Filter(c.FollowTopics).Check(); err != nil {
+	case err != nil:
 		return fmt.Errorf("--follow-topics is wrong: %w", err)
 	}
-	c.pace()
-	return c.checkAddresses()
+	return nil
 }
 
 // pace shortens the waits of upkeep to suit short intervals.

@@ -327,3 +327,15 @@ func TestStatusTellsAnIdleOriginFromOneThatIsBehindOrDeadOrOutOfReach(t *testing
 	seen.Down()
 	await(tiering.Unreachable, 0, true)
 }
+
+func TestFlagsThatNeedAnotherAreRefusedAlone(t *testing.T) {
+	for words, edit := range map[string]func(*broker.Config){
+		"needs --restore":      func(c *broker.Config) { c.RestoreIncomplete = true },
+		"needs --follow":       func(c *broker.Config) { c.FollowTopics = []string{"orders"} },
+		"cannot match a topic": func(c *broker.Config) { c.Follow, c.FollowTopics = originURL, []string{"orders", "logs-[a-z]+"} },
+	} {
+		config := brokertest.Config()
+		edit(&config)
+		expectRefusal(t, config, words)
+	}
+}

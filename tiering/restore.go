@@ -239,7 +239,8 @@ func (p *planner) shardWithin(ctx context.Context, id shadowindex.ChainID, state
 		return state, err
 	}
 	checkpoints, err := c.checkpoints(ctx, p.Source, 0, state.Head().Number)
-	for found := false; err == nil && !fits(state); {
+	for err == nil && !fits(state) {
+		var found bool
 		if state, found, err = c.newest(ctx, p.Source, checkpoints); err == nil && !found {
 			state, err = c.inherited(ctx, p.Source)
 			break
