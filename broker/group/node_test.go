@@ -303,6 +303,7 @@ func TestOffsetsComeBackFromTheBucketAndMembersJoinAgain(t *testing.T) {
 	if err := undisturbed(c); !errors.Is(err, kerr.UnknownMemberID) {
 		t.Fatalf("a member from before the restore got %v", err)
 	}
+	on(t, c)(enrol(on(t, c)))
 }
 
 func TestAReadReplicaHasGroupsOfItsOwnForFollowedTopics(t *testing.T) {

@@ -97,12 +97,16 @@ func readTag(r *kbin.Reader) *kbin.Reader {
 	return field
 }
 
+func epochValue(epoch int32, tag int64) []byte {
+	return appendTag(kbin.AppendInt32(newValue(), epoch), kbin.AppendInt64(nil, tag))
+}
+
 func (g *consumerGroup) storeEpoch() {
-	g.c.queue(groupKey(epochRecord, g.id), appendTag(kbin.AppendInt32(newValue(), g.epoch), kbin.AppendInt64(nil, g.topicsHash)))
+	g.c.queue(groupKey(epochRecord, g.id), epochValue(g.epoch, g.topicsHash))
 }
 
 func (g *consumerGroup) storeTargetEpoch() {
-	g.c.queue(groupKey(targetEpochRecord, g.id), appendTag(kbin.AppendInt32(newValue(), g.targetEpoch), kbin.AppendInt64(nil, g.changed)))
+	g.c.queue(groupKey(targetEpochRecord, g.id), epochValue(g.targetEpoch, g.changed))
 }
 
 func (g *consumerGroup) storeMember(m *consumerMember) {

@@ -42,8 +42,8 @@ type Restored func(shadowindex.PartitionID) (_ *shadowindex.Partition, topic str
 //   - Offsets beyond a partition's end go back to it.
 //   - The offsets of a promoted replica's own groups are added. Of two for one partition, the later commit counts.
 func Restore(table, replica shadowindex.Table, find Restored, now int64) ([]batch.Pair, error) {
-	changes, offsets := map[string][]byte{}, map[string]storedOffset{}
-	for i, from := range []shadowindex.Table{table, replica} {
+	changes, offsets, emptied := map[string][]byte{}, map[string]storedOffset{}, map[string][]batch.Pair{}
+	for _, from := range []shadowindex.Table{table, replica} {
 		for key, value := range from.Scan(nil) {
 			r := &kbin.Reader{Src: key}
 			t, id := recordType(r.Int16()), r.String()
@@ -52,18 +52,21 @@ func Restore(table, replica shadowindex.Table, find Restored, now int64) ([]batc
 			case offsetRecord:
 				err = restoreOffset(offsets, id, key, value, find)
 			case classicRecord:
-				var was kmsg.GroupMetadataValue
-				err = was.ReadFrom(value)
-				changes[string(key)] = emptyGroup(was.ProtocolType, was.Generation+1, now)
+				emptied[id], err = emptyClassic(id, value, now)
 			case epochRecord:
-				changes[string(groupKey(classicRecord, id))] = emptyGroup(consumerProtocol, 0, now)
+				emptied[id], err = emptyConsumer(id, value, now)
 			}
 			if err != nil {
 				return nil, fmt.Errorf("the record with key %.300q: %w", key, err)
 			}
-			if i == 0 && t != offsetRecord && t != classicRecord {
+			if t != offsetRecord {
 				changes[string(key)] = nil
 			}
+		}
+	}
+	for _, pairs := range emptied {
+		for _, pair := range pairs {
+			changes[string(pair.Key)] = pair.Value
 		}
 	}
 	for key, s := range offsets {
@@ -79,10 +82,23 @@ func Restore(table, replica shadowindex.Table, find Restored, now int64) ([]batc
 	return pairs, nil
 }
 
-// emptyGroup keeps a group's offsets for the whole retention time from now on.
-func emptyGroup(protocolType string, generation int32, now int64) []byte {
-	v := kmsg.GroupMetadataValue{Version: classicVersion, ProtocolType: protocolType, Generation: generation, CurrentStateTimestamp: now}
-	return v.AppendTo(nil)
+// emptyClassic keeps a group's offsets for the whole retention time from now on.
+func emptyClassic(id string, value []byte, now int64) ([]batch.Pair, error) {
+	var was kmsg.GroupMetadataValue
+	err := was.ReadFrom(value)
+	v := kmsg.GroupMetadataValue{Version: classicVersion, ProtocolType: was.ProtocolType, Generation: was.Generation + 1, CurrentStateTimestamp: now}
+	return []batch.Pair{{Key: groupKey(classicRecord, id), Value: v.AppendTo(nil)}}, err
+}
+
+// emptyConsumer does the same. The group keeps its protocol, since a member that is told of no such group gives up.
+func emptyConsumer(id string, value []byte, now int64) ([]batch.Pair, error) {
+	r := &kbin.Reader{Src: value}
+	r.Int16()
+	epoch := r.Int32() + 1
+	readTag(r)
+	return []batch.Pair{
+		{Key: groupKey(epochRecord, id), Value: epochValue(epoch, 0)}, {Key: groupKey(targetEpochRecord, id), Value: epochValue(epoch, now)},
+	}, r.Complete()
 }
 
 func restoreOffset(offsets map[string]storedOffset, group string, key, value []byte, find Restored) error {
