@@ -121,7 +121,7 @@ func TestFencedOriginExitsAndSaysWhy(t *testing.T) {
 	if code, err := origin.Wait(); code != 1 {
 		t.Fatalf("the origin exited with code %d, error %v", code, err)
 	}
-	why := []string{"a restore has taken this cluster over", "send clients to the restored node"}
+	why := []string{"a restore has taken this cluster over", "send clients to the cluster that took over"}
 	lines := slices.Collect(strings.Lines(origin.Stderr()))
 	mentions(t, lines[len(lines)-1], why...)
 	refuses(t, flags, why...)
