@@ -6,6 +6,8 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"sync"
 	"testing"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 
 	"shadowlog/integration/harness"
 	"shadowlog/integration/probe"
+	"shadowlog/remote/remotetest"
 )
 
 var (
@@ -23,6 +26,7 @@ var (
 const (
 	archiveInterval = 500 * time.Millisecond
 	mayLose         = 2*archiveInterval + 2*time.Second
+	maxWriteDelay   = 200 * time.Millisecond
 	ordersPerLife   = 1_000_000
 )
 
@@ -102,11 +106,27 @@ func expectSettled(t *testing.T, c *harness.Cluster, p *probe.Probe, topic strin
 	}
 }
 
+// unevenBucket delays writes at random. Shards seal together, so on a quick bucket they would nearly always have
+// published together too, and any restore would pass.
+func unevenBucket(t *testing.T) (url string) {
+	var mu sync.Mutex
+	random := rand.New(rand.NewPCG(*seed, 1))
+	return remotetest.FakeS3(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.Method == http.MethodPut {
+			mu.Lock()
+			delay := time.Duration(random.Int64N(int64(maxWriteDelay)))
+			mu.Unlock()
+			time.Sleep(delay)
+		}
+		next.ServeHTTP(w, r)
+	}).String()
+}
+
 // Each life goes on from the one before, so the groups must also take up their work exactly where it ended.
 func TestClusterDestroyedUnderTransactionsIsRestoredWithEachWholeOrAbsent(t *testing.T) {
 	t.Log("seed", *seed)
 	flags := []string{"--archive-interval", archiveInterval.String(), "--shards", "2", "--hot-size", "8MiB", "--delete-grace", "2s", "--balance-interval", "1s"}
-	c, random := harness.StartCluster(t, 3, flags...), rand.New(rand.NewPCG(*seed, 0))
+	c, random := harness.StartClusterOn(t, unevenBucket(t), 3, flags...), rand.New(rand.NewPCG(*seed, 0))
 	for _, topic := range []string{orders, debits, credits, receipts} {
 		c.Nodes[0].Dial().Create(topic, partitions)
 	}
