@@ -1,8 +1,6 @@
 package broker
 
-import "shadowlog/broker/kafka"
-
-// budget is how a node divides its disk and memory.
+// budget is how a node divides its disk.
 type budget struct {
 	hot, cache, reserve int64
 }
@@ -16,15 +14,6 @@ const (
 	// The controller's entries are few and small.
 	controllerLogFile = 4 << 20
 	controllerMemory  = 256 << 10
-
-	// Memory for each shard: its newest log frames, and its share of produce requests and of uploads.
-	framesMemory  = 8 << 20
-	produceMemory = 16 << 20
-	uploadMemory  = 64 << 20
-	// Past this many shards the shares stop adding up, since the disk and the network are the limit by then.
-	maxMemoryShares = 16
-	// More than the Kafka server lets stalled replies hold, or they could starve other consumers.
-	readMemory = kafka.StalledMemory + 16<<20
 )
 
 func clamp(n, least, most int64) int64 { return min(max(n, least), most) }
@@ -56,7 +45,3 @@ func (b budget) logFile(shards int) int64 {
 func (b budget) sealBytes(shards int) int64 {
 	return clamp(b.hot/int64(shards)/4, minSealBytes, maxSealBytes)
 }
-
-func recentMemory(shards int) int64 { return framesMemory * shares(shards) / int64(max(shards, 2)) }
-
-func shares(shards int) int64 { return clamp(int64(shards), 2, maxMemoryShares) }

@@ -24,7 +24,7 @@ import (
 	"shadowlog/shadowindex"
 )
 
-// Auto is a size that the node picks from its free disk.
+// Auto is a size that the node picks from what it has.
 const Auto = -1
 
 const (
@@ -53,6 +53,12 @@ type Config struct {
 	// Upkeep has flags for Grace, PurgeAfter and ScrubRate.
 	Upkeep archiver.UpkeepOptions
 
+	Security
+	// Memory and MaxConnections may be Auto.
+	Memory         int64
+	MaxConnections int
+	IdleTimeout    time.Duration
+
 	AutoCreateTopics  bool
 	DefaultPartitions int32
 
@@ -78,6 +84,7 @@ func DefaultConfig() Config {
 		ArchiveInterval: 5 * time.Second, FollowInterval: 500 * time.Millisecond,
 		BalanceInterval: 10 * time.Second, ReplaceAfter: 5 * time.Minute, LeaderDwell: 5 * time.Second, Levels: cluster.Levels,
 		Upkeep: archiver.DefaultUpkeep(), AutoCreateTopics: true, DefaultPartitions: 1,
+		Memory: Auto, MaxConnections: Auto, IdleTimeout: 10 * time.Minute, Security: defaultSecurity,
 		Logger: slog.Default(), FS: vfs.OS{}, CheckpointEvery: 64, ProducerExpiry: 24 * time.Hour,
 	}
 }
@@ -105,7 +112,7 @@ func (c *Config) check() error {
 	case len(c.Seeds) > cluster.MaxNodes:
 		return fmt.Errorf("--seeds names more than the %d nodes that a cluster can have", cluster.MaxNodes)
 	}
-	if err := c.checkOrigin(); err != nil {
+	if err := cmp.Or(c.checkOrigin(), c.checkLimits()); err != nil {
 		return err
 	}
 	c.pace()

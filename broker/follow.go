@@ -104,7 +104,7 @@ func (o operations) Follow(ctx context.Context, req admin.TopicSource) error {
 		return err
 	}
 	d, from, name := &o.directory, shadowindex.Follow{URL: url, Topic: req.Topic}, req.Name()
-	t, _, err := d.Origins.Look(ctx, from)
+	t, err := d.Origins.Look(ctx, from)
 	if err != nil {
 		return admin.Invalid(fmt.Errorf("cannot follow %s: %w", url, err))
 	}

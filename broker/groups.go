@@ -34,14 +34,15 @@ const (
 func (n *Node) openGroups(ctx context.Context) error {
 	d, source := &n.directory, tiering.Source{Store: n.bucket, Incarnation: n.identity.incarnation}
 	archive := archiver.New(archiver.Options{
-		Store: n.bucket, Incarnation: source.Number, Memory: uploadMemory * shares(n.config.Shards),
-		Upkeep: n.config.Upkeep, Loads: shares(n.config.Shards) / 2, CheckpointEvery: n.config.CheckpointEvery, Logger: n.config.Logger,
+		Store: n.bucket, Incarnation: source.Number, Memory: n.memory.uploads,
+		Upkeep: n.config.Upkeep, Loads: max(1, n.memory.uploads/uploadMemory/2), CheckpointEvery: n.config.CheckpointEvery, Logger: n.config.Logger,
 		Spared: func(ctx context.Context, id shadowindex.ChainID) (uint64, error) { return d.Controller.Spared(ctx, id) },
 	})
 	n.archiver = archive
 	d.NodeID, d.Incarnation, d.Bucket, d.Gossip = n.config.NodeID, source.Incarnation, n.info.Bucket, gossip.New(n.network)
 	d.Controller = controller.New(controller.Options{
-		Self: n.self(), Founders: int32(len(n.config.Seeds)), Network: n.network, Observer: d.Gossip, Source: source, Archiver: archive,
+		Self: n.self(), Founders: int32(len(n.config.Seeds)), Guards: n.guard.Authenticates(),
+		Network: n.network, Observer: d.Gossip, Source: source, Archiver: archive,
 		FenceInterval:   min(max(n.config.ArchiveInterval, minFenceInterval), maxFenceInterval),
 		ArchiveInterval: n.config.ArchiveInterval, PulseEvery: min(max(2*n.config.ArchiveInterval, minPulseEvery), maxPulseEvery),
 		BalanceInterval: n.config.BalanceInterval, ReplaceAfter: n.config.ReplaceAfter, Announce: d.Gossip.Announce, Logger: n.config.Logger,
@@ -63,7 +64,7 @@ func (n *Node) openGroups(ctx context.Context) error {
 		Configure: func(id shadowindex.ChainID, shards int) shard.Options {
 			return shard.Options{
 				ID: id, Group: n.groupOptions(raft, id, shards), Source: source, Archiver: archive, Controller: d.Controller,
-				ArchiveInterval: n.config.ArchiveInterval, SealBytes: n.budget.sealBytes(shards), ProducerExpiry: n.config.ProducerExpiry,
+				ArchiveInterval: n.config.ArchiveInterval, SealBytes: min(n.budget.sealBytes(shards), n.memory.uploads/2), ProducerExpiry: n.config.ProducerExpiry,
 				Reader: n.reader, RetentionEvery: n.config.Upkeep.SurveyEvery, PurgeAfter: n.config.Upkeep.PurgeAfter,
 			}
 		},
@@ -89,7 +90,7 @@ func (n *Node) openGroups(ctx context.Context) error {
 }
 
 func (n *Node) groupOptions(raft *transport.Transport, id shadowindex.ChainID, shards int) raftgroup.Options {
-	log := raftlog.Options{FS: n.disk, FileSize: n.budget.logFile(shards), Memory: recentMemory(shards), Reserve: n.budget.reserve}
+	log := raftlog.Options{FS: n.disk, FileSize: n.budget.logFile(shards), Memory: n.memory.recent(shards), Reserve: n.budget.reserve}
 	if id == shadowindex.CatalogChain {
 		log.FileSize, log.Memory = min(controllerLogFile, n.budget.logFile(n.config.Shards)), controllerMemory
 	}

@@ -32,11 +32,13 @@ func parseListeners(flag, list string) (parsed cluster.Listeners, _ error) {
 		_, _, err := splitAddress(l.Address)
 		switch {
 		case strings.Contains(item, "://"):
-			return nil, fmt.Errorf("--%s has %q, in Kafka's form: write name=host:port, and note that every listener is plain TCP", flag, item)
+			return nil, fmt.Errorf("--%s has %q, in Kafka's form: write name=host:port, and set its security with --tls-cert and --auth", flag, item)
 		case err != nil:
 			return nil, fmt.Errorf("--%s has %q, which is not an address: write host:port or name=host:port, with commas between several", flag, item)
 		case !listenerName.MatchString(l.Name):
 			return nil, fmt.Errorf("--%s has the name %q: use 1 to 32 letters, digits, '-' and '_'", flag, l.Name)
+		case l.Name == httpListener:
+			return nil, fmt.Errorf("--%s has the name %q, which is that of --http-listen: choose another", flag, l.Name)
 		case parsed.Address(l.Name) != "" && l.Name == cluster.DefaultListener:
 			return nil, fmt.Errorf("--%s has two addresses with no name: write name=host:port", flag)
 		case parsed.Address(l.Name) != "":
@@ -91,7 +93,11 @@ func (n *Node) listenForClients(bind func(flag, address string) (net.Listener, e
 		if err != nil {
 			return nil, err
 		}
-		listeners = append(listeners, kafka.Listener{Listener: socket, Name: c.name})
+		p := n.protect(c.name, socket)
+		if len(listeners) == 0 {
+			n.info.KafkaTLS = p.tls != nil
+		}
+		listeners = append(listeners, kafka.Listener{Listener: socket, Name: c.name, TLS: p.tls, Anonymous: p.anonymous})
 		n.info.Kafka, n.info.Listeners = cmp.Or(n.info.Kafka, address), append(n.info.Listeners, cluster.Listener{Name: c.name, Address: address})
 	}
 	return listeners, nil

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"shadowlog/broker/certs"
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/host"
@@ -59,6 +60,14 @@ func (n *Node) registerMetrics() {
 	node.counter("disk_syncs_total", "Syncs of files and folders, a file bucket's included.", load(&n.disk.Syncs))
 	node.counter("disk_written_bytes_total", "Bytes written to logs, snapshots and a file bucket.", load(&n.disk.BytesWritten))
 	node.gauge("cache_bytes", "Size of the disk cache.", func() float64 { return float64(n.reader.CacheBytes()) })
+	node.gauge("memory_limit_bytes", "What the node keeps its memory within.", func() float64 { return float64(n.memory.total) })
+	node.gauge("kafka_connections_limit", "The most client connections that the node takes.", func() float64 { return float64(n.memory.connections) })
+	for name, store := range map[string]*certs.Store{"clients": n.clientCerts, "nodes": n.nodeCerts} {
+		if store != nil {
+			meter{n.registry, prometheus.Labels{"for": name}}.
+				gauge("certificate_expiry_seconds", "Time until the node's certificate expires.", func() float64 { return time.Until(store.Expires()).Seconds() })
+		}
+	}
 	node.gauge("topics", "Topics served.", func() float64 { return float64(len(n.directory.Topics().ByName)) })
 	for tier, count := range map[string]*atomic.Int64{"hot": &n.reader.HotBytes, "cold": &n.reader.ColdBytes} {
 		meter{n.registry, prometheus.Labels{"tier": tier}}.

@@ -23,6 +23,7 @@ import (
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/kafka"
+	"shadowlog/broker/limit"
 	"shadowlog/broker/rpc"
 	"shadowlog/internal/codec"
 	"shadowlog/internal/vfs"
@@ -33,8 +34,10 @@ import (
 
 // Node is a running node.
 type Node struct {
-	config   Config
-	budget   budget
+	config Config
+	budget budget
+	memory memory
+	security
 	identity identity
 	disk     *vfs.Counted
 	// origin is unset unless the node is a read replica.
@@ -75,6 +78,9 @@ type Info struct {
 	// a read replica.
 	Kafka, HTTP, RPC, Bucket, Origin string
 	Listeners                        cluster.Listeners
+	KafkaTLS, HTTPTLS                bool
+	// Warnings are about how open the node is.
+	Warnings []string
 }
 
 // Start runs a node. Its errors are one line that says what to do.
@@ -110,6 +116,10 @@ func (n *Node) untilFailure(ctx context.Context) (context.Context, context.Cance
 
 func (n *Node) start(ctx context.Context) error {
 	if err := n.config.check(); err != nil {
+		return err
+	}
+	n.memory = divideMemory(&n.config)
+	if err := n.openSecurity(); err != nil {
 		return err
 	}
 	if err := n.readPromotion(); err != nil {
@@ -150,6 +160,7 @@ func (n *Node) start(ctx context.Context) error {
 		return err
 	}
 	n.warnOfMissingListeners()
+	n.warnOfLockOut()
 	n.serveKafka(listeners)
 	n.network.Handle(cluster.MethodPromote, n.takePromotionStep)
 	n.admin.Offer(operations{n})
@@ -208,11 +219,15 @@ func (n *Node) listen(ctx context.Context) ([]kafka.Listener, error) {
 	if n.info.RPC, err = advertised("rpc-advertise", n.config.RPCAdvertise, n.config.RPCListen, nodes); err != nil {
 		return nil, err
 	}
-	n.info.HTTP, n.admin = http.Addr().String(), admin.Serve(http, n.registry, n.Ready, n.config.Logger)
+	p := n.protect(httpListener, http)
+	n.info.HTTP, n.info.HTTPTLS, n.admin = http.Addr().String(), p.tls != nil, admin.Serve(http, admin.Options{
+		Metrics: n.registry, Ready: n.Ready, TLS: p.tls, NeedsCert: p.needsCert, Anonymous: p.anonymous, Guard: n.guard, Audit: n.audit, Logger: n.config.Logger,
+	})
 	n.onClose(n.admin.Close)
+	nodes, dial := n.protectNodes(nodes)
 	n.network = rpc.Serve(nodes, rpc.Options{
 		Self: rpc.Hello{Levels: n.config.Levels, Node: n.config.NodeID, Disk: n.identity.disk, Run: shadowindex.NewID(), Address: n.info.RPC},
-		Dial: n.config.Dial, Logger: n.config.Logger,
+		Dial: dial, Logger: n.config.Logger,
 	})
 	n.onClose(func() error { n.network.Close(); return nil })
 	if n.config.Listening != nil {
@@ -229,7 +244,7 @@ func (n *Node) openReader() error {
 	n.budget = newBudget(&n.config, free+vfs.Usage(n.disk, n.path(raftName))+vfs.Usage(n.disk, n.path(cacheName)))
 	n.reader, err = tiering.NewReader(tiering.Options{
 		FS: n.config.FS, CachePath: n.path(cacheName), CacheSize: n.budget.cache, Reserve: n.budget.reserve,
-		Memory: readMemory, MaxAge: n.config.Upkeep.PurgeAfter, Logger: n.config.Logger,
+		Memory: n.memory.reads, MaxAge: n.config.Upkeep.PurgeAfter, Logger: n.config.Logger,
 	})
 	if err == nil {
 		n.onClose(n.reader.Close)
@@ -249,7 +264,8 @@ func (n *Node) serveKafka(listeners []kafka.Listener) {
 		FS: n.config.FS, DataDir: dataDir, ProducerExpiry: n.config.ProducerExpiry,
 		// On a read replica, a topic made for an early consumer would hide the origin's when it arrives.
 		AutoCreate: n.config.AutoCreateTopics && n.info.Origin == "", DefaultPartitions: n.config.DefaultPartitions,
-		ProduceMemory: produceMemory * shares(n.config.Shards), Logger: n.config.Logger, Registry: n.registry,
+		ProduceMemory: n.memory.produce, Memory: limit.NewMemory(n.memory.requests), SessionMemory: int(n.memory.sessions),
+		MaxConnections: n.memory.connections, IdleTimeout: n.config.IdleTimeout, Guard: n.guard, Audit: n.audit, Logger: n.config.Logger, Registry: n.registry,
 	})
 	n.onClose(func() error { n.kafka.Close(); return nil })
 }
@@ -274,6 +290,9 @@ func (n *Node) close() (err error) {
 
 // Info says where the node can be found.
 func (n *Node) Info() Info { return n.info }
+
+// Routes lists the HTTP routes that need a right.
+func (n *Node) Routes() []string { return n.admin.Routes() }
 
 // Ready reports whether clients can be served.
 func (n *Node) Ready() bool {

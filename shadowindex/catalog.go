@@ -112,6 +112,7 @@ type Contents struct {
 	Topics    map[ID]*Topic
 	// Follows is keyed by the name that the topic has here. It is never changed in place.
 	Follows map[string]Follow
+	Access  Access
 }
 
 // ShardIDs lists the shards in order.
@@ -180,6 +181,7 @@ func (c Contents) EncodeChanges(w *codec.Writer, old Contents) {
 			w.Text(c.Follows[name].Topic)
 		})
 	}
+	c.Access.EncodeChanges(w, old.Access)
 }
 
 // DecodeChanges returns c with the changes that EncodeChanges wrote. It leaves c as it is.
@@ -205,6 +207,7 @@ func (c Contents) DecodeChanges(r *codec.Reader) Contents {
 		c.Follows = map[string]Follow{}
 		r.Each(func() { name := r.Text(); c.Follows[name] = Follow{r.Text(), r.Text()} })
 	}
+	c.Access = c.Access.DecodeChanges(r)
 	return c
 }
 

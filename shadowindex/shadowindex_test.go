@@ -54,7 +54,10 @@ func firstDelta(extents []Extent) Delta {
 func sampleContents() Contents {
 	topic := &Topic{ID{1}, "events", map[string]string{"max.message.bytes": "9"}, 2, []Placement{{1, 0, -2, 2, 0}, {2, 1, 14, 0, 1}}, 5, Import{}}
 	return Contents{Version: 3, LastShard: 3, Shards: map[ChainID]ShardSpec{1: {}, 2: {3, true}}, Topics: map[ID]*Topic{topic.ID: topic},
-		Follows: map[string]Follow{"theirs": {"s3://other", "events"}}}
+		Follows: map[string]Follow{"theirs": {"s3://other", "events"}}, Access: Access{
+			Enforced: true, ACLs: []ACL{{2, 4, "logs-", "User:alice", "*", 3, 3}}, Credentials: []Credential{{"alice", SHA256, 4096, "salt", "stored", "server"}},
+			Quotas: []Quota{{Party{Named, "alice"}, Party{Scope: Default}, "producer_byte_rate", 1024}},
+		}}
 }
 
 func TestSegmentDescribesItself(t *testing.T) {

@@ -101,9 +101,17 @@ type Records struct {
 func (r *Records) Release() {
 	if r.buf != nil {
 		r.buf.Release()
-		r.budget.Release(r.weight)
+		r.Detach()
 	}
 	*r = Records{}
+}
+
+// Detach stops counting the records against the reader's memory, for a caller that counts them against its own.
+func (r *Records) Detach() {
+	if r.weight > 0 {
+		r.budget.Release(r.weight)
+		r.weight = 0
+	}
 }
 
 // allocate returns no records if memory is short and the request may not wait.

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/controller"
 	"shadowlog/broker/directory"
@@ -61,22 +62,17 @@ func reply[T Nodes | Replica | Offsets | Failure](w http.ResponseWriter, status 
 // states gives what each action on a node asks for.
 var states = map[string]cluster.NodeState{"drain": cluster.Drained, "resume": cluster.Active, "decommission": cluster.Leaving}
 
-func (s *Server) routeNodes(routes *http.ServeMux) {
-	route := func(pattern string, act func(*http.Request, *directory.Directory) (status int, _ error)) {
-		routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			d := s.directory.Load()
-			if d == nil {
-				reply(w, http.StatusServiceUnavailable, Failure{errStarting.Error()})
-			} else if status, err := act(r, d); err != nil {
-				reply(w, status, Failure{err.Error()})
+func (s *Server) routeNodes() {
+	s.route("GET /v1/nodes", access.Describe, func(c call) { reply(c.w, http.StatusOK, listNodes(c.directory)) })
+	for action, state := range states {
+		s.route("POST /v1/nodes/{id}/"+action, access.Alter, func(c call) {
+			status, err := setState(c.Request, c.directory, state)
+			if c.did("NODE "+c.PathValue("id"), "", err) != nil {
+				reply(c.w, status, Failure{err.Error()})
 			} else {
-				reply(w, http.StatusOK, listNodes(d))
+				reply(c.w, http.StatusOK, listNodes(c.directory))
 			}
 		})
-	}
-	route("GET /v1/nodes", func(*http.Request, *directory.Directory) (int, error) { return http.StatusOK, nil })
-	for action, state := range states {
-		route("POST /v1/nodes/{id}/"+action, func(r *http.Request, d *directory.Directory) (int, error) { return setState(r, d, state) })
 	}
 }
 

@@ -9,6 +9,9 @@ import (
 	"io"
 	"net/http"
 	"time"
+
+	"shadowlog/broker/access"
+	"shadowlog/remote"
 )
 
 const (
@@ -122,48 +125,58 @@ func body[T TopicSource | Promote](w http.ResponseWriter, r *http.Request) (requ
 	return request, nil
 }
 
-func (s *Server) routeOperations(routes *http.ServeMux) {
-	route := func(pattern string, act func(context.Context, Operations, *http.Request, *stream) error) {
-		routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+// routeOperations asks for the right that can also grant any other, since these read buckets with the node's credentials.
+func (s *Server) routeOperations() {
+	route := func(pattern string, act func(context.Context, Operations, call, *stream) error) {
+		s.route(pattern, access.Alter, func(c call) {
 			s.handling.RLock()
 			defer s.handling.RUnlock()
-			ctx, cancel := context.WithCancel(r.Context())
+			ctx, cancel := context.WithCancel(c.Context())
 			defer cancel()
 			defer context.AfterFunc(s.offered, cancel)()
-			_ = http.NewResponseController(w).SetWriteDeadline(time.Time{}) // a copy takes as long as it takes
-			if out, operations := (&stream{w: w}), s.operations.Load(); operations == nil {
+			_ = http.NewResponseController(c.w).SetWriteDeadline(time.Time{}) // a copy takes as long as it takes
+			if out, operations := (&stream{w: c.w}), s.operations.Load(); operations == nil {
 				out.end(errStarting)
 			} else {
-				out.end(act(ctx, *operations, r, out))
+				out.end(act(ctx, *operations, c, out))
 			}
 		})
 	}
-	route("POST /v1/follows", func(ctx context.Context, o Operations, r *http.Request, out *stream) error {
-		source, err := body[TopicSource](out.w, r)
+	route("POST /v1/follows", func(ctx context.Context, o Operations, c call, _ *stream) error {
+		source, err := body[TopicSource](c.w, c.Request)
 		if err != nil {
 			return err
 		}
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
-		return o.Follow(ctx, source)
+		return c.did("TOPIC "+source.Name(), source.describe(), o.Follow(ctx, source))
 	})
-	route("DELETE /v1/follows/{name}", func(ctx context.Context, o Operations, r *http.Request, _ *stream) error {
+	route("DELETE /v1/follows/{name}", func(ctx context.Context, o Operations, c call, _ *stream) error {
 		ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 		defer cancel()
-		return o.Unfollow(ctx, r.PathValue("name"))
+		return c.did("TOPIC "+c.PathValue("name"), "", o.Unfollow(ctx, c.PathValue("name")))
 	})
-	route("POST /v1/topics/restore", func(ctx context.Context, o Operations, r *http.Request, out *stream) error {
-		source, err := body[TopicSource](out.w, r)
+	route("POST /v1/topics/restore", func(ctx context.Context, o Operations, c call, out *stream) error {
+		source, err := body[TopicSource](c.w, c.Request)
 		if err != nil {
 			return err
 		}
-		return o.RestoreTopic(ctx, source, out)
+		return c.did("TOPIC "+source.Name(), source.describe(), o.RestoreTopic(ctx, source, out))
 	})
-	route("POST /v1/replica/promote", func(ctx context.Context, o Operations, r *http.Request, out *stream) error {
-		request, err := body[Promote](out.w, r)
+	route("POST /v1/replica/promote", func(ctx context.Context, o Operations, c call, out *stream) error {
+		request, err := body[Promote](c.w, c.Request)
 		if err != nil {
 			return err
 		}
-		return o.Promote(ctx, request, out)
+		return c.did("CLUSTER", fmt.Sprint("incomplete: ", request.Incomplete), o.Promote(ctx, request, out))
 	})
+}
+
+// describe leaves out a URL that is refused, since that may be for a secret in it.
+func (t TopicSource) describe() string {
+	at, err := remote.Parse(t.From)
+	if err != nil {
+		return t.Topic
+	}
+	return t.Topic + " from " + at.String()
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/coordinator"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/group"
@@ -57,25 +58,21 @@ type Offset struct {
 	Committed time.Time `json:"committed"`
 }
 
-func (s *Server) routeReplica(routes *http.ServeMux) {
-	route := func(pattern string, answer func(http.ResponseWriter, *http.Request, *directory.Directory)) {
-		routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			if d := s.directory.Load(); d == nil {
-				reply(w, http.StatusServiceUnavailable, Failure{errStarting.Error()})
-			} else {
-				answer(w, r, d)
-			}
-		})
-	}
-	route("GET /v1/replica", func(w http.ResponseWriter, _ *http.Request, d *directory.Directory) {
+func (s *Server) routeReplica() {
+	s.route("GET /v1/replica", access.Describe, func(c call) {
+		d := c.directory
 		status := Replica{d.Incarnation.Cluster, d.Incarnation.Number, d.Bucket, []Origin{}}
 		for _, o := range d.Origins.All() {
 			status.Origins = append(status.Origins, describeOrigin(d, o))
 		}
-		reply(w, http.StatusOK, status)
+		reply(c.w, http.StatusOK, status)
 	})
-	route("GET /v1/replica/offsets", func(w http.ResponseWriter, r *http.Request, d *directory.Directory) {
-		reply(w, http.StatusOK, originOffsets(d, r.URL.Query().Get("group")))
+	s.route("GET /v1/replica/offsets", access.Describe, func(c call) {
+		topics, list := c.directory.Topics(), originOffsets(c.directory, c.URL.Query().Get("group"))
+		list.Offsets = slices.DeleteFunc(list.Offsets, func(o Offset) bool {
+			return !topics.Allows(c.caller, access.Describe, access.Group(o.Group)) || !topics.Allows(c.caller, access.Describe, access.Topic(o.Topic))
+		})
+		reply(c.w, http.StatusOK, list)
 	})
 }
 

@@ -31,7 +31,7 @@ const BucketURL = "s3://test-bucket"
 func Config() broker.Config {
 	c := broker.DefaultConfig()
 	c.FS, c.DataDir, c.Listen, c.HTTPListen = memfs.New(), "/data", "127.0.0.1:0", "127.0.0.1:0"
-	c.RPCListen = "127.0.0.1:0"
+	c.RPCListen, c.Memory = "127.0.0.1:0", 4<<30
 	c.Shards, c.HotSize, c.CacheSize, c.DiskReserve = 2, 1<<20, 4<<20, 0
 	c.ArchiveInterval, c.FollowInterval, c.CheckpointEvery = 10*time.Millisecond, 5*time.Millisecond, 4
 	UseBucket(&c, nil)

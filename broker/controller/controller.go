@@ -41,6 +41,8 @@ type Options struct {
 	// Self is this node as it registers. Founders is how many nodes a cluster that it founds waits for.
 	Self     cluster.Node
 	Founders int32
+	// Guards is as in a Registration.
+	Guards   bool
 	Network  *rpc.Network
 	Observer Observer
 	Source   tiering.Source

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/placement"
 	"shadowlog/broker/raftgroup"
@@ -45,7 +46,7 @@ var causes = map[string]error{
 	"not-lost": ErrNotLost, "no-node": ErrNoNode, "refused": ErrRefused, "decommissioned": ErrDecommissioned, "config": ErrConfig,
 	"disk-full": raftgroup.ErrDiskFull, "factor": placement.ErrFactor, "assignment": placement.ErrAssignment,
 	"too-many-shards": placement.ErrTooManyShards, "not-ready": placement.ErrNotReady, "too-few-nodes": placement.ErrTooFewNodes,
-	"too-many-follows": ErrTooManyFollows,
+	"too-many-follows": ErrTooManyFollows, "too-many-rules": access.ErrTooMany,
 }
 
 // failure is an error on its way between nodes.

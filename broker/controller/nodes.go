@@ -22,12 +22,14 @@ type Registration struct {
 	Levels rpc.Levels
 	// Member means that its data directory has been registered before.
 	Member bool
+	// Guards means that it authenticates clients, which turns access control on for the cluster.
+	Guards bool `json:",omitzero"`
 }
 
 // Register tries once, through the node at an address, or with none through the leader that this node knows.
 // It returns a version of the state that has this node, and the other nodes' addresses.
 func (c *Controller) Register(ctx context.Context, through string, member bool) (version uint64, addresses map[int32]string, err error) {
-	req := request{Register: &Registration{c.opts.Self, c.opts.Network.Self().Levels, member}}
+	req := request{Register: &Registration{c.opts.Self, c.opts.Network.Self().Levels, member, c.opts.Guards}}
 	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
 	defer cancel()
 	var a answer
@@ -87,7 +89,7 @@ func (d decision) register(reg Registration) error {
 			ErrRefused, d.Level, reg.Levels.Oldest)
 	}
 	n.State, n.Throttles = was.State, was.Throttles
-	d.Nodes[n.ID] = n
+	d.Nodes[n.ID], d.Access.Enforced = n, d.Access.Enforced || reg.Guards
 	return nil
 }
 

@@ -38,6 +38,7 @@ type request struct {
 	HandOver    []cluster.Placed      `json:",omitzero"`
 	Arrived     []cluster.Placed      `json:",omitzero"`
 	Follow      *following            `json:",omitzero"`
+	Access      []byte                `json:",omitzero"`
 	Point       bool                  `json:",omitzero"`
 	// Term goes with HandOver. DryRun checks a request and changes nothing.
 	Term   uint64 `json:",omitzero"`
@@ -205,6 +206,8 @@ func (d decision) make(req request) ([]error, error) {
 		return nil, d.throttle(*req.Throttle)
 	case req.Follow != nil:
 		return nil, d.follow(*req.Follow)
+	case req.Access != nil:
+		return nil, d.changeAccess(req.Access)
 	case req.Settle != nil:
 		d.settle(*req.Settle)
 	case req.Create != nil:

@@ -22,16 +22,24 @@ type Topic struct {
 	Limits topicconfig.Limits
 	// Origin is nil for one of the cluster's own.
 	Origin *origins.Origin
+
+	// original is its name at the origin, whose rules are in guard if it has access control.
+	original string
+	guard    *shadowindex.Access
 }
 
 // Followed reports whether the topic is another cluster's.
 func (t *Topic) Followed() bool { return t.Origin != nil }
 
-// Topics is every topic at one instant. It is never changed.
+// Topics is every topic at one instant, and who may use what. It is never changed.
 type Topics struct {
 	ByName map[string]*Topic
 	ByID   map[shadowindex.ID]*Topic
+	// Own is the cluster's rules, and Inherited those of the origin that it follows whole.
+	Own, Inherited shadowindex.Access
 
+	followsGuarded              bool
+	whole                       *origins.Origin
 	ownVersion, followedVersion uint64
 }
 
@@ -55,19 +63,28 @@ func (d *Directory) Topics() *Topics {
 	if t := d.topics.Load(); t != nil && t.ownVersion == own.Version && t.followedVersion == changes {
 		return t
 	}
-	t := &Topics{map[string]*Topic{}, map[shadowindex.ID]*Topic{}, own.Version, changes}
-	for _, entry := range own.Topics {
-		t.add(entry, nil)
+	t := &Topics{
+		ByName: map[string]*Topic{}, ByID: map[shadowindex.ID]*Topic{}, Own: own.Access, whole: d.Origins.Whole(),
+		ownVersion: own.Version, followedVersion: changes,
 	}
-	d.Origins.Topics(own.Follows, t.add)
+	for _, entry := range own.Topics {
+		t.add(&Topic{Topic: entry})
+	}
+	t.Inherited = d.Origins.Topics(own.Follows, func(f origins.Followed) {
+		topic := &Topic{Topic: f.Topic, Origin: f.Origin, original: f.Original}
+		if f.Access.Enforced {
+			topic.guard, t.followsGuarded = f.Access, true
+		}
+		t.add(topic)
+	})
 	d.topics.Store(t)
 	return t
 }
 
-func (t *Topics) add(entry *shadowindex.Topic, origin *origins.Origin) {
-	if t.ByName[entry.Name] == nil && t.ByID[entry.ID] == nil {
-		topic := &Topic{entry, topicconfig.Parse(entry.Configs), origin}
-		t.ByName[entry.Name], t.ByID[entry.ID] = topic, topic
+func (t *Topics) add(topic *Topic) {
+	if t.ByName[topic.Name] == nil && t.ByID[topic.ID] == nil {
+		topic.Limits = topicconfig.Parse(topic.Configs)
+		t.ByName[topic.Name], t.ByID[topic.ID] = topic, topic
 	}
 }
 

@@ -107,6 +107,8 @@ type consumerGroup struct {
 	seen       *directory.Topics
 	// matches has the names in seen that each member's regular expression matches.
 	matches map[string][]string
+	// targeted has the topics that were in those members' targets, if there is access control.
+	targeted map[shadowindex.ID]bool
 
 	members map[string]*consumerMember
 	static  map[string]*consumerMember

@@ -207,6 +207,11 @@ func (g *consumerGroup) enrol(m *consumerMember, id string, p *profile) (*consum
 		return nil, err
 	}
 	changed := m == nil || !p.subscribesLike(&m.profile)
+	if !changed && p.client.Caller != m.client.Caller {
+		if m.client.Caller = p.client.Caller; p.regex != "" {
+			g.seen = nil // it may see other topics
+		}
+	}
 	switch {
 	case m == nil:
 		m = &consumerMember{id: id, profile: *p}

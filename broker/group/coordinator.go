@@ -15,6 +15,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/coordinator"
 	"shadowlog/broker/directory"
 	"shadowlog/internal/batch"
@@ -30,7 +31,11 @@ type Catalog interface {
 }
 
 // Client is where a request came from.
-type Client struct{ ID, Host string }
+type Client struct {
+	ID, Host string
+	// Caller is not stored, so it is zero from a coordinator's start to the member's next heartbeat.
+	Caller access.Caller
+}
 
 // Coordinator has the groups of one internal partition. Its errors wrap Kafka's.
 type Coordinator struct {

@@ -67,7 +67,7 @@ func (c *Coordinator) loadClassic(id string, value []byte) error {
 	for _, m := range v.Members {
 		g.state = stable
 		g.add(&classicMember{assignment: m.Assignment, applicant: applicant{
-			m.MemberID, m.InstanceID, Client{m.ClientID, m.ClientHost}, offer{{Name: g.protocol, Metadata: m.Subscription}},
+			m.MemberID, m.InstanceID, Client{ID: m.ClientID, Host: m.ClientHost}, offer{{Name: g.protocol, Metadata: m.Subscription}},
 			m.SessionTimeoutMillis, m.RebalanceTimeoutMillis,
 		}})
 	}
@@ -137,7 +137,7 @@ func (g *consumerGroup) storeProfile(m *consumerMember) {
 }
 
 func readProfile(r *kbin.Reader) (p profile) {
-	p.instance, p.rack, p.client = text(r.CompactNullableString()), text(r.CompactNullableString()), Client{r.CompactString(), r.CompactString()}
+	p.instance, p.rack, p.client = text(r.CompactNullableString()), text(r.CompactNullableString()), Client{ID: r.CompactString(), Host: r.CompactString()}
 	for range r.CompactArrayLen() {
 		p.topics = append(p.topics, r.CompactString())
 	}

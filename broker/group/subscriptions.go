@@ -11,7 +11,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/directory"
+	"shadowlog/shadowindex"
 )
 
 // compile returns an expression that must match a whole name.
@@ -50,7 +52,28 @@ func (g *consumerGroup) match(topics *directory.Topics) {
 	if topics != g.seen {
 		g.matches = nil
 	}
-	g.seen, g.matches = topics, g.matchesIn(topics, g.matches)
+	g.seen, g.matches, g.targeted = topics, g.matchesIn(topics, g.matches), map[shadowindex.ID]bool{}
+	for _, m := range g.members {
+		if topics.Guarded() && m.regex != "" {
+			for p := range m.target {
+				g.targeted[p.Topic] = true
+			}
+		}
+	}
+}
+
+// visibleMatches leaves out the topics that a member may not describe. Until it is known who the member is, it keeps
+// to those that the group has been given.
+func (g *consumerGroup) visibleMatches(m *consumerMember) []string {
+	if !g.seen.Guarded() {
+		return g.matches[m.regex]
+	}
+	return slices.DeleteFunc(slices.Clone(g.matches[m.regex]), func(name string) bool {
+		if m.client.Caller == (access.Caller{}) {
+			return !g.targeted[g.seen.ByName[name].ID]
+		}
+		return !g.seen.Allows(m.client.Caller, access.Describe, access.Topic(name))
+	})
 }
 
 func (g *consumerGroup) matchesIn(topics *directory.Topics, known map[string][]string) map[string][]string {
@@ -83,7 +106,7 @@ func matching(regex string, topics *directory.Topics) (names []string) {
 
 // subscription returns those of a member's topics that exist, in order of name.
 func (g *consumerGroup) subscription(m *consumerMember) (topics []*directory.Topic) {
-	names := slices.Concat(m.topics, g.matches[m.regex])
+	names := slices.Concat(m.topics, g.visibleMatches(m))
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		if t := g.seen.ByName[name]; t != nil {
@@ -118,10 +141,22 @@ func (g *consumerGroup) interest() (map[string]bool, bool) {
 // hashTopics is stored, so that the next coordinator can tell whether topics have changed since the last assignment.
 func (g *consumerGroup) hashTopics() int64 {
 	h := fnv.New64a()
+	hash := func(t *directory.Topic) {
+		h.Write(t.ID[:])
+		h.Write(binary.BigEndian.AppendUint32(nil, uint32(len(t.Partitions))))
+	}
 	for _, name := range slices.Sorted(maps.Keys(g.names(g.matches))) {
 		if t := g.seen.ByName[name]; t != nil {
-			h.Write(t.ID[:])
-			h.Write(binary.BigEndian.AppendUint32(nil, uint32(len(t.Partitions))))
+			hash(t)
+		}
+	}
+	// A member that gains or loses the right to a topic needs another assignment too.
+	for _, m := range g.sorted() {
+		if visible := g.visibleMatches(m); len(visible) < len(g.matches[m.regex]) {
+			h.Write([]byte(m.id))
+			for _, name := range slices.Sorted(slices.Values(visible)) {
+				hash(g.seen.ByName[name])
+			}
 		}
 	}
 	return int64(h.Sum64())

@@ -24,7 +24,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const groupID = "readers"
 
-var testClient = Client{"client", "/127.0.0.1"}
+var testClient = Client{ID: "client", Host: "/127.0.0.1"}
 
 // world is a coordinator's journal and catalog, in memory. It outlives each tenure.
 type world struct {

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/controller"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/topicconfig"
@@ -18,6 +19,18 @@ import (
 type resource struct {
 	kind kmsg.ConfigResourceType
 	name string
+}
+
+// guarded returns what ACLs know the resource as.
+func (r resource) guarded() access.Resource {
+	switch r.kind {
+	case kmsg.ConfigResourceTypeTopic:
+		return access.Topic(r.name)
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return access.Group(r.name)
+	default:
+		return access.Cluster
+	}
 }
 
 // alteration is one resource's part of either request that changes configs.
@@ -67,14 +80,18 @@ func (s *Server) alter(ctx context.Context, alterations []alteration, dryRun boo
 	ctx, cancel := context.WithTimeout(ctx, defaultTimeout)
 	defer cancel()
 	stale := s.Directory.Controller.Sync(ctx)
-	errs, topics, asked := make([]error, len(alterations)), s.Directory.Topics(), map[resource]int{}
+	errs, topics, asked := make([]error, len(alterations)), scopeOf(ctx, access.AlterConfigs), map[resource]int{}
 	for _, a := range alterations {
 		asked[a.resource]++
 	}
 	var changes []controller.Configuration
 	var places []int // of each change, in errs
 	for i, a := range alterations {
-		switch edits, err := a.checkedEdits(); {
+		edits, err := a.checkedEdits()
+		if err == nil {
+			err = topics.need(access.AlterConfigs, a.guarded())
+		}
+		switch {
 		case asked[a.resource] > 1:
 			errs[i] = errResourceTwice
 		case stale != nil:
@@ -94,6 +111,11 @@ func (s *Server) alter(ctx context.Context, alterations []alteration, dryRun boo
 	for i, err := range s.Directory.Controller.Configure(ctx, changes, dryRun) {
 		if errs[places[i]] = err; err == nil && !dryRun {
 			changed = append(changed, changes[i].ID)
+		}
+	}
+	for i, a := range alterations {
+		if !dryRun {
+			connOf(ctx).audit(a.guarded().Type.String()+" "+a.name, describeEdits(a.edits), errs[i])
 		}
 	}
 	s.awaitLeaders(ctx, changed)

@@ -5,6 +5,9 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"sync/atomic"
+
+	"shadowlog/broker/limit"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -28,13 +31,15 @@ type api struct {
 	maxFrame       int
 	start          starter
 	seconds        prometheus.Observer
+	// recentReply is about the largest of late. A small request can ask for a large reply.
+	recentReply atomic.Int64
 }
 
 // newAPIs lists what the server speaks. The newest versions are written out, so that a newer kmsg cannot
 // advertise one whose meaning nobody has looked at.
 func (s *Server) newAPIs() map[int16]*api {
 	apis := map[int16]*api{}
-	for _, a := range slices.Concat(s.groupAPIs(), s.transactionAPIs(), []*api{
+	for _, a := range slices.Concat(s.groupAPIs(), s.transactionAPIs(), s.loginAPIs(), s.accessAPIs(), []*api{
 		{key: kmsg.Produce, oldest: 3, newest: 13, maxFrame: produceFrame, start: s.startProduce},
 		{key: kmsg.Fetch, oldest: 4, newest: 18, maxFrame: partitionFrame, start: inTurn(s, s.fetch)},
 		{key: kmsg.ListOffsets, oldest: 1, newest: 11, maxFrame: partitionFrame, start: answer(s, s.listOffsets)},
@@ -57,11 +62,13 @@ func (s *Server) newAPIs() map[int16]*api {
 		{key: kmsg.DescribeLogDirs, oldest: 1, newest: 5, maxFrame: topicsFrame, start: answer(s, s.describeLogDirs)},
 		{key: kmsg.AlterReplicaLogDirs, oldest: 1, newest: 2, maxFrame: topicsFrame, start: answer(s, s.alterReplicaLogDirs)},
 		{key: kmsg.ListConfigResources, oldest: 0, newest: 1, maxFrame: smallFrame, start: answer(s, s.listConfigResources)},
-		{key: kmsg.DescribeACLs, oldest: 1, newest: 3, maxFrame: smallFrame, start: answer(s, describeACLs)},
-		{key: kmsg.CreateACLs, oldest: 1, newest: 3, maxFrame: topicsFrame, start: answer(s, createACLs)},
-		{key: kmsg.DeleteACLs, oldest: 1, newest: 3, maxFrame: topicsFrame, start: answer(s, deleteACLs)},
 	}) {
 		a.seconds = s.metrics.requests.WithLabelValues(a.key.Name())
+		if a.key == kmsg.Produce {
+			a.maxFrame = min(a.maxFrame, int(s.Memory.Largest()))
+		} else {
+			a.maxFrame = min(a.maxFrame, int(s.Memory.Largest()/expansion))
+		}
 		apis[a.key.Int16()] = a
 	}
 	return apis
@@ -72,17 +79,33 @@ func inTurn[M kmsg.Request](s *Server, handle func(context.Context, *request, M)
 	return func(ctx context.Context, req *request) (func() (reply, error), error) {
 		return func() (reply, error) {
 			defer req.frame.Release()
-			if err := s.decode(req, len(req.body)); err != nil {
+			err := req.take(ctx, expansion*int64(len(req.body))+replyCost*req.api.recentReply.Load())
+			if err == nil {
+				err = s.decode(req, len(req.body))
+			}
+			if err != nil {
 				return reply{}, err
 			}
+			req.conn.memory.Await(limit.Answering, handlerPatience)
 			return handle(ctx, req, req.message.(M)), nil
 		}, nil
 	}
 }
 
+// replyCost is how many times its size a reply takes while it is made.
+const replyCost = 8
+
 // answer is inTurn for a handler that leaves encoding to kmsg.
 func answer[M kmsg.Request, R kmsg.Response](s *Server, handle func(context.Context, M) R) starter {
-	return inTurn(s, func(ctx context.Context, req *request, message M) reply { return req.reply(handle(ctx, message)) })
+	return inTurn(s, func(ctx context.Context, req *request, message M) reply {
+		response := handle(ctx, message)
+		req.conn.auditAnswer(message, response)
+		r, recent := req.reply(response), req.api.recentReply.Load()
+		if size := int64(r.size); size > limit.Allowance || recent > 0 {
+			req.api.recentReply.Store(max(size/limit.Allowance*limit.Allowance, recent*7/8))
+		}
+		return r
+	})
 }
 
 func (s *Server) startAPIVersions(ctx context.Context, req *request) (func() (reply, error), error) {

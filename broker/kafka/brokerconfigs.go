@@ -53,6 +53,10 @@ func (s *Server) brokerConfigs() []config {
 	if name := view.Nodes[s.NodeID].Rack; name != "" {
 		rack = fromFlag(fixed(rack.Name, name, rack.ConfigType))
 	}
+	authorizer := ""
+	if s.Directory.Topics().Enforced() {
+		authorizer = "org.apache.kafka.metadata.authorizer.StandardAuthorizer" // tools look for one, and ours decides as this does
+	}
 	out := slices.Concat(s.listenerConfigs(view), groupLimits(), []config{
 		rack,
 		fromFlag(fixedInt("node.id", s.NodeID)),
@@ -61,16 +65,17 @@ func (s *Server) brokerConfigs() []config {
 		unlessDefault("true", fixedBool("auto.create.topics.enable", s.AutoCreate)),
 		unlessDefault("1", fixedInt("num.partitions", s.DefaultPartitions)),
 		fixed("process.roles", "broker,controller", kmsg.ConfigTypeList),
-		fixed("authorizer.class.name", "", kmsg.ConfigTypeString),
+		unlessDefault("", fixed("authorizer.class.name", authorizer, kmsg.ConfigTypeString)),
+		unlessDefault("0", typed(kmsg.ConfigTypeLong, fixedMillis("connections.max.reauth.ms", s.Guard.ReauthAfter()))),
 		fixedInt("default.replication.factor", view.DefaultFactor()),
 		fixedBool("delete.topic.enable", true),
 		fixedBool("log.cleaner.enable", true),
 		fixedInt("log.retention.hours", -1), // for tools that do not look at log.retention.ms
 		fixedBool("remote.log.storage.system.enable", true),
 
-		typed(kmsg.ConfigTypeLong, fixedMillis("connections.max.idle.ms", idleTimeout)),
-		fixedInt("max.connections", maxConnections),
-		fixedInt("socket.request.max.bytes", produceFrame),
+		unlessDefault("600000", typed(kmsg.ConfigTypeLong, fixedMillis("connections.max.idle.ms", s.IdleTimeout))),
+		fixedInt("max.connections", s.MaxConnections),
+		fixedInt("socket.request.max.bytes", s.apis[kmsg.Produce.Int16()].maxFrame),
 		fixedInt("fetch.max.bytes", maxFetchBytes),
 		fixedInt("max.incremental.fetch.session.cache.slots", maxSessions),
 		fixedInt("max.request.partition.size.limit", maxPagePartitions),
@@ -85,6 +90,9 @@ func (s *Server) brokerConfigs() []config {
 		fixedBool("transaction.partition.verification.enable", true),
 		fixedBool("transaction.two.phase.commit.enable", false),
 	})
+	if mechanisms := s.Guard.SASL(); len(mechanisms) > 0 {
+		out = append(out, fromFlag(fixed("sasl.enabled.mechanisms", strings.Join(mechanisms, ","), kmsg.ConfigTypeList)))
+	}
 	for _, setting := range topicconfig.All {
 		if setting.Synonym != "" {
 			out = append(out, fixed(setting.Synonym, setting.Default, setting.Type))
@@ -124,7 +132,7 @@ func (s *Server) listenerConfigs(view *cluster.View) []config {
 	var bound, advertised, protocols []string
 	for _, l := range s.listeners {
 		name := strings.ToUpper(l.Name)
-		bound, protocols = append(bound, name+"://"+l.Addr().String()), append(protocols, name+":PLAINTEXT")
+		bound, protocols = append(bound, name+"://"+l.Addr().String()), append(protocols, name+":"+s.protocolOf(l))
 		advertised = append(advertised, name+"://"+view.Nodes[s.NodeID].Listeners.Address(l.Name))
 	}
 	return []config{
@@ -132,6 +140,18 @@ func (s *Server) listenerConfigs(view *cluster.View) []config {
 		fromFlag(fixed("advertised.listeners", strings.Join(advertised, ","), kmsg.ConfigTypeList)),
 		fromFlag(fixed("listener.security.protocol.map", strings.Join(protocols, ","), kmsg.ConfigTypeString)),
 	}
+}
+
+// protocolOf returns Kafka's name for a listener's security.
+func (s *Server) protocolOf(l Listener) string {
+	protocol := "PLAINTEXT"
+	if l.TLS != nil {
+		protocol = "SSL"
+	}
+	if len(s.Guard.SASL()) > 0 && !l.Anonymous {
+		return "SASL_" + protocol
+	}
+	return protocol
 }
 
 func groupLimits() []config {

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/controller"
 	"shadowlog/broker/topicconfig"
 )
@@ -55,7 +57,8 @@ func (s *Server) describeConfigs(ctx context.Context, req *kmsg.DescribeConfigsR
 }
 
 func (s *Server) configsOf(ctx context.Context, r resource) ([]config, error) {
-	if err := s.checkResource(r); err != nil {
+	may := rightsOf(ctx)
+	if err := cmp.Or(may.need(access.DescribeConfigs, r.guarded()), s.checkResource(r)); err != nil {
 		return nil, err
 	}
 	switch r.kind {
@@ -73,7 +76,7 @@ func (s *Server) configsOf(ctx context.Context, r resource) ([]config, error) {
 	if err := topicconfig.CheckName(r.name); err != nil {
 		return nil, refuse(kerr.InvalidTopicException, err.Error())
 	}
-	t := s.Directory.Topics().ByName[r.name]
+	t := may.ByName[r.name]
 	if t == nil {
 		return nil, kerr.UnknownTopicOrPartition
 	}
@@ -112,8 +115,11 @@ func topicConfigs(configs map[string]string) []config {
 
 // listConfigResources lists, as Kafka does, only those groups and subscriptions to client metrics that have settings
 // of their own. None has. Version 0 asks only for the subscriptions.
-func (s *Server) listConfigResources(_ context.Context, req *kmsg.ListConfigResourcesRequest) *kmsg.ListConfigResourcesResponse {
+func (s *Server) listConfigResources(ctx context.Context, req *kmsg.ListConfigResourcesRequest) *kmsg.ListConfigResourcesResponse {
 	resp := kmsg.NewPtrListConfigResourcesResponse()
+	if resp.ErrorCode = codeOf(need(ctx, access.DescribeConfigs, access.Cluster)); resp.ErrorCode != 0 {
+		return resp
+	}
 	kinds := []kmsg.ConfigResourceType{
 		kmsg.ConfigResourceTypeGroupConfig, kmsg.ConfigResourceTypeClientMetrics,
 		kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeTopic,

@@ -3,40 +3,52 @@ package kafka
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
-	"os"
-	"sync"
+	"sync/atomic"
 	"time"
+
+	"shadowlog/broker/auth"
+	"shadowlog/broker/limit"
+	"shadowlog/internal/buffer"
+	"shadowlog/internal/wake"
 )
 
 const (
 	// Clients keep five requests in flight when they are idempotent, and seldom many more when they are not.
 	maxPipelined = 64
-	idleTimeout  = 10 * time.Minute
 	// A frame that has begun, in either direction, must end within transferTimeout.
 	transferTimeout = 60 * time.Second
 	closeTimeout    = 2 * time.Second
-	readBufferSize  = 16 << 10
-	// A reply of which nothing is read for stallTimeout has stalled.
-	stallTimeout = time.Second
-	// StalledMemory is what all stalled replies together may hold, since every other consumer needs that memory.
-	StalledMemory = 2 * maxFetchBytes
+	readBufferSize  = 8 << 10
+
+	// While memory is short, a client must move a step of its frame within clientPatience, and a request that waits
+	// for anything else gets handlerPatience.
+	transferStep    = 1 << 20
+	clientPatience  = 500 * time.Millisecond
+	handlerPatience = 5 * time.Second
+
+	// ConnectionMemory is about what an idle connection costs, and TLSMemory what TLS adds.
+	ConnectionMemory = 32<<10 + limit.Allowance/2
+	TLSMemory        = 48 << 10
 )
 
 // reply is a response's frame, in pieces. With no pieces nothing is sent.
 type reply struct {
-	pieces net.Buffers
-	// held is the bytes of records that release gives back to the reader.
-	held    int
+	pieces  net.Buffers
+	size    int
 	release func()
+	// last closes the connection once it is sent.
+	last bool
 }
 
 // pending is a request whose reply is still to come. An error from finish closes the connection.
 type pending struct {
-	api    *api
+	req    *request
 	began  time.Time
 	finish func() (reply, error)
 	// finished is closed after finish, for a request that later ones must not overtake.
@@ -45,64 +57,117 @@ type pending struct {
 
 type conn struct {
 	*Server
-	socket net.Conn
-	reader *bufio.Reader
+	listener *Listener
+	socket   net.Conn
+	reader   *bufio.Reader
+	memory   *limit.Party
+	ticket   *limit.Ticket
+	login
+	// serving is the API of the last request to start. Only that one's handler can be running.
+	serving *api
+	// mutedUntil is when a throttle ends, in Unix nanoseconds.
+	mutedUntil atomic.Int64
 }
 
-type listenerKey struct{}
+type connKey struct{}
 
-// listenerOf takes a request's context, and returns the name of the listener that it came in on.
-func listenerOf(ctx context.Context) string { return ctx.Value(listenerKey{}).(*Listener).Name }
+// connOf takes a request's context, and returns the connection that it came in on.
+func connOf(ctx context.Context) *conn { return ctx.Value(connKey{}).(*conn) }
 
-func (s *Server) serve(socket net.Conn, listener *Listener) {
-	c := &conn{s, socket, bufio.NewReaderSize(socket, readBufferSize)}
+func listenerOf(ctx context.Context) string { return connOf(ctx).listener.Name }
+
+func (s *Server) serve(raw net.Conn, listener *Listener, ticket *limit.Ticket) {
+	defer raw.Close()
+	c := &conn{Server: s, listener: listener, socket: raw, ticket: ticket}
 	// ctx ends when no more requests will come, which cuts long polls short.
-	ctx, cancel := context.WithCancel(context.WithValue(s.ctx, listenerKey{}, listener))
-	queue, written := make(chan pending, maxPipelined), make(chan struct{})
-	var helpers sync.WaitGroup
-	helpers.Go(func() {
+	ctx, cancel := context.WithCancel(context.WithValue(s.ctx, connKey{}, c))
+	defer cancel()
+	if err := c.greet(ctx); err != nil {
+		c.explain(err)
+		return
+	}
+	c.reader = bufio.NewReaderSize(c.socket, readBufferSize)
+	c.memory = s.Memory.Join(func() {
+		s.metrics.dropped.WithLabelValues(droppedForMemory).Inc()
+		s.complain("closing a connection that holds memory and does not use it, since others need that", slog.Any("client", raw.RemoteAddr()))
+		cancel()
+		if tcp, ok := raw.(*net.TCPConn); ok {
+			_ = tcp.SetLinger(0) // or the kernel would keep what is unsent
+		}
+		_ = raw.Close()
+	})
+	defer c.memory.Leave()
+	queue, written, closed := make(chan pending, maxPipelined), make(chan struct{}), make(chan struct{})
+	go func() {
 		defer close(written)
 		c.writeReplies(queue, cancel)
-	})
-	helpers.Go(func() {
-		// A deadline could be overwritten by the loops' own, so the socket is shut instead.
-		<-ctx.Done()
-		if tcp, ok := socket.(*net.TCPConn); ok {
+	}()
+	// A deadline could be overwritten by the loops' own, so the socket is shut instead.
+	context.AfterFunc(ctx, func() {
+		defer close(closed)
+		if tcp, ok := raw.(*net.TCPConn); ok {
 			_ = tcp.CloseRead()
 		}
 		select {
 		case <-written:
 		case <-time.After(closeTimeout):
 		}
-		_ = socket.Close()
+		_ = raw.Close()
 	})
 	c.explain(c.readRequests(ctx, queue))
 	cancel()
 	close(queue)
-	helpers.Wait()
+	<-written
+	<-closed
+}
+
+// greet shakes hands if the listener has TLS, and finds out what can be known of the client before it speaks.
+func (c *conn) greet(ctx context.Context) error {
+	c.loginBy, c.session.Host = time.Now().Add(loginTimeout), auth.HostOf(c.socket.RemoteAddr().String())
+	if c.listener.TLS == nil {
+		return c.identify(nil)
+	}
+	secured := tls.Server(c.socket, c.listener.TLS)
+	_ = secured.SetDeadline(c.loginBy)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		return c.tlsFailure(err)
+	}
+	c.socket = secured
+	return c.identify(new(secured.ConnectionState()))
 }
 
 // explain logs why a connection is closed, unless the network or the client did it.
 func (c *conn) explain(err error) {
-	var network net.Error
-	if err != nil && !errors.As(err, &network) && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) &&
-		!errors.Is(err, context.Canceled) {
+	if err != nil && !isHangUp(err) {
 		c.complain("closing a connection", slog.Any("client", c.socket.RemoteAddr()), slog.Any("error", err))
 	}
 }
 
+func isHangUp(err error) bool {
+	_, network := errors.AsType[net.Error](err)
+	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, context.Canceled)
+}
+
 func (c *conn) readRequests(ctx context.Context, queue chan<- pending) error {
 	var previous chan struct{}
-	for ctx.Err() == nil {
-		req, err := c.readRequest()
+	for c.awaitUnmuted(ctx); ctx.Err() == nil && !c.rejected; c.awaitUnmuted(ctx) {
+		req, err := c.readRequest(ctx)
 		if err != nil {
 			return err
 		}
-		if req.peer = c.socket.RemoteAddr(); previous != nil {
+		if previous != nil {
 			<-previous
+			c.awaitUnmuted(ctx)
 		}
-		p := pending{api: req.api, began: time.Now()}
-		if p.finish, err = req.api.start(ctx, req); err != nil {
+		c.memory.Resume(limit.Reading)
+		p := pending{req: req, began: time.Now()}
+		if c.serving, err = req.api, c.checkSession(req.api); err != nil {
+			req.frame.Release()
+		} else {
+			p.finish, err = req.api.start(ctx, req)
+		}
+		if err != nil {
+			req.hold(0)
 			return err
 		}
 		if !req.pipelined {
@@ -114,47 +179,73 @@ func (c *conn) readRequests(ctx context.Context, queue chan<- pending) error {
 	return nil
 }
 
+// mute reads nothing for a while, as Kafka does, so that a throttle holds for a client that ignores it.
+func (c *conn) mute(quota string, throttle time.Duration) (millis int32) {
+	if throttle > 0 {
+		c.metrics.throttled.WithLabelValues(quota).Add(throttle.Seconds())
+		c.mutedUntil.Store(time.Now().Add(throttle).UnixNano())
+	}
+	return int32(throttle.Milliseconds())
+}
+
+func (c *conn) awaitUnmuted(ctx context.Context) {
+	if until := c.mutedUntil.Swap(0); until != 0 {
+		wake.Sleep(ctx, time.Until(time.Unix(0, until)))
+	}
+}
+
 // writeReplies finishes every request even after a failure, since each holds memory until then.
 func (c *conn) writeReplies(queue <-chan pending, hangUp func()) {
-	var failed error
+	failed := false
 	for p := range queue {
 		r, err := p.finish()
 		if p.finished != nil {
 			close(p.finished)
 		}
-		p.api.seconds.Observe(time.Since(p.began).Seconds())
-		if err == nil && failed == nil && len(r.pieces) > 0 {
-			err = c.write(&r)
+		p.req.api.seconds.Observe(time.Since(p.began).Seconds())
+		if p.req.hold(int64(r.size)); err == nil && !failed && len(r.pieces) > 0 {
+			err = c.write(r.pieces)
 		}
 		if r.release != nil {
 			r.release()
 		}
-		if err != nil && failed == nil {
-			failed = err
+		p.req.hold(0)
+		if c.memory.Resume(limit.Answering); (err != nil || r.last) && !failed {
+			failed = true
 			c.explain(err)
 			hangUp()
 		}
 	}
 }
 
-func (c *conn) write(r *reply) error {
-	deadline := time.Now().Add(transferTimeout)
-	for r.held > 0 && time.Until(deadline) > stallTimeout {
-		_ = c.socket.SetWriteDeadline(time.Now().Add(stallTimeout))
-		n, err := r.pieces.WriteTo(c.socket)
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
+// write goes in steps, so that a client that reads is told from one that does not.
+func (c *conn) write(pieces net.Buffers) error {
+	_ = c.socket.SetWriteDeadline(time.Now().Add(transferTimeout))
+	for len(pieces) > 0 {
+		count, room := 0, transferStep
+		for ; count < len(pieces) && len(pieces[count]) <= room; count++ {
+			room -= len(pieces[count])
+		}
+		step, rest := pieces[:count], pieces[count:]
+		if len(rest) > 0 {
+			step, rest[0] = append(step[:count:count], rest[0][:room]), rest[0][room:]
+		}
+		c.memory.Await(limit.Answering, clientPatience)
+		if err := buffer.Send(c.socket, step); err != nil {
 			return err
 		}
-		if n == 0 {
-			weight := int64(min(r.held, StalledMemory))
-			if !c.stalled.TryAcquire(weight) {
-				return errors.New("the client does not read its Fetch reply, and other consumers need the memory")
-			}
-			defer c.stalled.Release(weight)
-			break
-		}
+		pieces = rest
 	}
-	_ = c.socket.SetWriteDeadline(deadline)
-	_, err := r.pieces.WriteTo(c.socket)
-	return err
+	return nil
+}
+
+// tlsFailure explains a handshake that failed, and audits one that did for its certificate.
+func (c *conn) tlsFailure(err error) error {
+	if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
+		return fmt.Errorf("listener %q has TLS, and the client does not", c.listener.Name)
+	}
+	if isHangUp(err) {
+		return err
+	}
+	return c.fail("TLS", auth.Refuse(err.Error()))
 }

@@ -17,7 +17,7 @@ func (s *Server) groupAPIs() []*api {
 	return []*api{
 		{key: kmsg.FindCoordinator, oldest: 0, newest: 6, maxFrame: topicsFrame, start: answer(s, s.findCoordinator)},
 		{key: kmsg.JoinGroup, oldest: 0, newest: 9, maxFrame: topicsFrame, start: fromClient(s, s.joinGroup)},
-		{key: kmsg.SyncGroup, oldest: 0, newest: 5, maxFrame: partitionFrame, start: answer(s, s.syncGroup)},
+		{key: kmsg.SyncGroup, oldest: 0, newest: 5, maxFrame: partitionFrame, start: fromClient(s, s.syncGroup)},
 		{key: kmsg.Heartbeat, oldest: 0, newest: 4, maxFrame: 2 * smallFrame, start: answer(s, s.heartbeat)},
 		{key: kmsg.LeaveGroup, oldest: 0, newest: 5, maxFrame: topicsFrame, start: answer(s, s.leaveGroup)},
 		{key: kmsg.ConsumerGroupHeartbeat, oldest: 0, newest: 1, maxFrame: topicsFrame, start: fromClient(s, s.consumerGroupHeartbeat)},

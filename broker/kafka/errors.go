@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/controller"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/placement"
@@ -46,6 +47,7 @@ var codes = []struct {
 	{controller.ErrTopicCollides, kerr.InvalidTopicException},
 	{controller.ErrNoTopic, kerr.UnknownTopicOrPartition},
 	{controller.ErrTooManyPartitions, kerr.PolicyViolation},
+	{access.ErrTooMany, kerr.PolicyViolation},
 	{controller.ErrPartitionCount, kerr.InvalidPartitions},
 	{controller.ErrConfig, kerr.InvalidConfig},
 	{controller.ErrNotMoving, kerr.NoReassignmentInProgress},

@@ -11,7 +11,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/directory"
+	"shadowlog/broker/limit"
+	"shadowlog/broker/quota"
 	"shadowlog/internal/hot"
 	"shadowlog/internal/wake"
 	"shadowlog/tiering"
@@ -20,6 +23,8 @@ import (
 const (
 	// A reply holds at most this much, except for a first batch that is larger.
 	maxFetchBytes = 16 << 20
+	// It holds this much while memory is short.
+	tightFetchBytes = 1 << 20
 	// No request waits longer than this, whatever it asks for.
 	maxWait = 5 * time.Minute
 	// A fetch with nothing else to give waits at least this long for the bucket, as in Kafka.
@@ -43,6 +48,9 @@ type fetching struct {
 	rack       string
 	anyReplica bool
 	nodes      *directory.Map
+	// coldMeter counts the bytes that come from the bucket. While it is in debt, none do.
+	coldMeter quota.Meter
+	throttle  int32
 }
 
 type fetchPart struct {
@@ -93,10 +101,11 @@ func (s *Server) fetch(ctx context.Context, req *request, message *kmsg.FetchReq
 	f := &fetching{viewer: viewer{Server: s}, maxBytes: min(int(message.MaxBytes), maxFetchBytes)}
 	f.rack, f.anyReplica = message.Rack, req.version >= followerFetchSince
 	var err error
-	if f.turn, f.parts, err = s.sessions.begin(message); err != nil {
+	if f.turn, f.parts, err = s.sessions.begin(message, req.conn.session.Principal); err != nil {
 		return req.reply(&kmsg.FetchResponse{ErrorCode: codeOf(err)})
 	}
-	topics := s.Directory.Topics()
+	req.hold(int64(len(req.frame.B) + itemMemory*(len(f.parts)+len(message.Topics)+len(message.ForgottenTopics))))
+	topics := scopeOf(ctx, access.Read)
 	var ref topicRef
 	for i := range f.parts {
 		p := &f.parts[i]
@@ -106,17 +115,71 @@ func (s *Server) fetch(ctx context.Context, req *request, message *kmsg.FetchReq
 		p.committed = message.IsolationLevel == readCommitted
 		p.place, p.err = ref.place(p.Partition)
 	}
+	c, quotas := req.conn, topics.Own.Quotas
+	meter := s.quotas.For(quotas, quota.Fetch, c.session.User(), req.clientID)
+	f.maxBytes, f.coldMeter = meter.Cap(f.maxBytes), s.quotas.For(quotas, quota.Cold, c.session.User(), req.clientID)
+	if meter.Spend(0) > 0 {
+		f.look(ctx, 0) // as in Kafka, a client over its quota gets no records
+	} else {
+		f.gather(ctx, req, message)
+	}
+	f.throttle = c.mute(quota.Fetch, meter.Spend(f.bytes))
+	if wait := f.spendCold(); wait.Milliseconds() > int64(f.throttle) {
+		f.throttle = c.mute(quota.Cold, wait)
+	}
+	f.turn.end(f.parts)
+	return f.encode(req, listenerOf(ctx))
+}
+
+// gather waits for records and for the memory to hold them, and reads them.
+func (f *fetching) gather(ctx context.Context, req *request, message *kmsg.FetchRequest) {
 	began, wait := time.Now(), min(time.Duration(message.MaxWaitMillis)*time.Millisecond, maxWait)
+	req.conn.memory.Await(limit.Answering, 2*clientPatience)
 	f.poll(ctx, min(int(message.MinBytes), f.maxBytes), wait)
 	f.redirect(ctx, min(wait, routeWait))
+	req.conn.memory.Resume(limit.Answering)
+	if f.Memory.Tight() {
+		f.maxBytes = min(f.maxBytes, tightFetchBytes)
+	}
+	if req.take(ctx, int64(f.room())) != nil {
+		return
+	}
 	if slices.ContainsFunc(f.parts, func(p fetchPart) bool { return !p.isCold() }) {
 		wait = 0 // an error, or a record that arrives meanwhile, must not wait long for the bucket
 	}
+	req.conn.memory.Await(limit.Answering, handlerPatience)
 	ctx, cancel := context.WithDeadline(ctx, later(began.Add(wait), time.Now().Add(minColdWait)))
 	defer cancel()
 	f.read(ctx)
-	f.turn.end(f.parts)
-	return f.encode(req, listenerOf(ctx))
+}
+
+// room is the most that a read can return, but for a first batch above its limit.
+func (f *fetching) room() (bytes int) {
+	for i := 0; i < len(f.parts) && bytes < f.maxBytes; i++ {
+		if p := &f.parts[i]; p.isCold() {
+			bytes += p.view.ColdSize(p.request(f.maxBytes, false))
+		} else if p.hasRecords() {
+			bytes += p.view.HotBytesFrom(p.FetchOffset, p.view.Visible(p.committed), max(0, int(p.PartitionMaxBytes)))
+		}
+	}
+	return max(0, min(bytes, f.maxBytes))
+}
+
+// spendCold returns how long the client must wait for that quota. One that also gets hot records is not held up.
+func (f *fetching) spendCold() time.Duration {
+	bytes, wantsCold := 0, false
+	for i := range f.parts {
+		if p := &f.parts[i]; p.isCold() {
+			bytes, wantsCold = bytes+len(p.records.Data), true
+		}
+	}
+	if !wantsCold {
+		return 0
+	}
+	if wait := f.coldMeter.Spend(bytes); bytes == f.bytes {
+		return wait
+	}
+	return 0
 }
 
 func later(a, b time.Time) time.Time {
@@ -224,6 +287,9 @@ func (f *fetching) read(ctx context.Context) {
 			cold = append(cold, p)
 		}
 	}
+	if len(cold) > 0 && f.coldMeter.Spend(0) > 0 {
+		cold = nil
+	}
 	// The first partition with records gets a batch of any size, or busy hot ones would starve a cold one for good.
 	first := slices.IndexFunc(f.parts, func(p fetchPart) bool { return p.hasRecords() })
 	coldLeads := first >= 0 && f.parts[first].isCold()
@@ -266,7 +332,7 @@ func (f *fetching) readCold(ctx context.Context, cold []*fetchPart, atLeastOne b
 		hurry()
 	}
 	var reads sync.WaitGroup
-	for i, room := 0, f.maxBytes-f.bytes; i < min(len(cold), maxColdReads) && (room > 0 || i == 0); i++ {
+	for i, room := 0, f.coldMeter.Cap(f.maxBytes-f.bytes); i < min(len(cold), maxColdReads) && (room > 0 || i == 0); i++ {
 		p := cold[i]
 		// Waiting for cold memory while holding other records cannot deadlock, since the grace then ends the wait.
 		req := p.request(room, atLeastOne && i == 0)

@@ -261,18 +261,21 @@ func TestFetchWithItsLastEpochLearnsWhereItDiverged(t *testing.T) {
 func TestConsumersThatStopReadingDoNotStarveOthers(t *testing.T) {
 	t.Parallel()
 	config := brokertest.Config()
-	config.HotSize = 8 << 20
+	config.HotSize, config.Memory = 8<<20, 256<<20
 	n, c := start(t, config, 1)
 	value := strings.Repeat("x", 1<<20-200)
 	c.Produce(topic, 0, value)
-	// Sixteen copies of the batch fill a reply, and three replies take all of the memory for hot reads.
+	// Sixteen copies of the batch fill a reply, and these consumers ask for many times the node's memory.
 	full := fetchRequest(0)
 	full.Topics = slices.Repeat(full.Topics, 16)
-	for range 3 {
+	for range 100 {
 		idle := n.Dial()
-		must(t, idle.Send(full))
-		_, err := idle.Read(make([]byte, 1))
-		must(t, err)
+		for range 16 {
+			must(t, idle.Send(full))
+		}
 	}
-	equal(t, "another consumer reads", slices.Equal(c.ReadAll(topic, 0), []string{value}), true)
+	brokertest.Eventually(t, "one of them is dropped", func() bool {
+		equal(t, "another consumer reads", slices.Equal(c.ReadAll(topic, 0), []string{value}), true)
+		return n.Metric("shadowlog_kafka_dropped_connections_total", `limit="memory"`) > 0
+	})
 }

@@ -46,7 +46,7 @@ func (f *fetching) encode(req *request, listener string) reply {
 	topics, partitions, moved := 0, 0, redirects{listener: listener}
 	f.eachTopic(func(_ []fetchPart, sent int) { topics, partitions = topics+1, partitions+sent })
 	w := fetchWriter{version: req.version, flexible: req.message.IsFlexible(), b: req.header(64 * (partitions + 1))}
-	w.b = kbin.AppendInt32(w.b, 0) // throttle
+	w.b = kbin.AppendInt32(w.b, f.throttle)
 	if w.version >= 7 {
 		w.b = kbin.AppendInt32(kbin.AppendInt16(w.b, 0), f.turn.sessionID()) // no error
 	}
@@ -78,7 +78,11 @@ func (f *fetching) encode(req *request, listener string) reply {
 		w.tags()
 	}
 	r := finishFrame(append(w.pieces, w.b)...)
-	r.held, r.release = f.bytes, func() {
+	// The connection's memory covers the records from here on, however slowly they are read.
+	for i := range f.parts {
+		f.parts[i].records.Detach()
+	}
+	r.release = func() {
 		for i := range f.parts {
 			f.parts[i].records.Release()
 		}

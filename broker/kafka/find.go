@@ -3,13 +3,16 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/coordinator"
+	"shadowlog/broker/directory"
 )
 
 const (
@@ -17,25 +20,38 @@ const (
 	internalTopicsWait = 5 * time.Second
 )
 
-// coordinatedIn is indexed by FindCoordinator's key type.
-var coordinatedIn = []coordinator.Topic{coordinator.Offsets, coordinator.Transactions}
+// These are indexed by FindCoordinator's key type.
+var (
+	coordinatedIn = []coordinator.Topic{coordinator.Offsets, coordinator.Transactions}
+	coordinated   = []func(string) access.Resource{access.Group, access.Transaction}
+)
 
 func (s *Server) findCoordinator(ctx context.Context, req *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
 	ctx, cancel := context.WithTimeout(ctx, internalTopicsWait)
 	defer cancel()
 	var topic coordinator.Topic
-	unusable := refuse(kerr.InvalidRequest, fmt.Sprintf("coordinator type %d is neither a group nor a transaction", req.CoordinatorType))
-	if req.CoordinatorType >= 0 && int(req.CoordinatorType) < len(coordinatedIn) {
+	usable := req.CoordinatorType >= 0 && int(req.CoordinatorType) < len(coordinatedIn)
+	if usable {
 		topic = coordinatedIn[req.CoordinatorType]
-		unusable = topic.Create(ctx, s.Directory)
 	}
-	nodes := s.Directory.MapFor(listenerOf(ctx))
-	find := func(key string) kmsg.FindCoordinatorResponseCoordinator {
-		out, node, err := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}, cluster.Node{}, unusable
-		if err == nil {
-			node, err = topic.Locate(s.Directory, key)
+	create := sync.OnceValue(func() error { return topic.Create(ctx, s.Directory) })
+	locate := func(key string) (node cluster.Node, _ error) {
+		if !usable {
+			return node, refuse(kerr.InvalidRequest, fmt.Sprintf("coordinator type %d is neither a group nor a transaction", req.CoordinatorType))
 		}
-		b, listens := brokerOf(nodes, node.ID)
+		if err := need(ctx, access.Describe, coordinated[req.CoordinatorType](key)); err != nil {
+			return node, err
+		}
+		if err := create(); err != nil {
+			return node, err
+		}
+		return topic.Locate(s.Directory, key)
+	}
+	nodes := sync.OnceValue(func() *directory.Map { return s.Directory.MapFor(listenerOf(ctx)) })
+	find := func(key string) kmsg.FindCoordinatorResponseCoordinator {
+		out := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
+		node, err := locate(key)
+		b, listens := brokerOf(nodes(), node.ID)
 		if err == nil && !listens {
 			err = refuse(kerr.CoordinatorNotAvailable, fmt.Sprintf("the coordinator, node %d, has no listener %q", node.ID, listenerOf(ctx)))
 		}

@@ -6,73 +6,113 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"shadowlog/broker/cluster"
+	"shadowlog/broker/limit"
 	"shadowlog/internal/buffer"
 )
 
 const (
 	// The size, API key and version.
 	framePrefix = 8
-	// A frame's claimed size is believed up to trustedFrameSize, while all such claims fit in trustedMemory.
-	// Past that, the buffer grows as bytes arrive.
+	// A frame's claimed size is believed up to trustedFrameSize, while memory is plentiful. Otherwise its buffer grows
+	// by frameGrowth as bytes arrive, so that a lie costs the client a good part of what it costs the node.
 	trustedFrameSize = 2 << 20
-	trustedMemory    = 64 << 20
+	frameGrowth      = 4
+	// expansion is how many times its size a frame can take once it is decoded and answered.
+	expansion = 64
+	// itemMemory is the most that one item of a decoded list takes, with its place in the reply.
+	itemMemory = 512
 )
 
 // request is a frame whose header has been read. Whoever starts it releases the frame.
 type request struct {
+	conn          *conn
 	api           *api
 	version       int16
 	correlationID int32
 	// clientID points into the frame.
 	clientID []byte
-	peer     net.Addr
 	// message is empty until decode.
 	message kmsg.Request
 	body    []byte
 	frame   *buffer.Buffer
+	// held is the memory that is counted for it.
+	held int64
 	// pipelined lets the next request start before this one has finished.
 	pipelined bool
 }
 
-func (c *conn) readRequest() (*request, error) {
-	_ = c.socket.SetReadDeadline(time.Now().Add(idleTimeout))
+// take waits until the request may hold this many more bytes.
+func (r *request) take(ctx context.Context, bytes int64) error {
+	err := r.conn.memory.Take(ctx, bytes)
+	if err == nil {
+		r.held += bytes
+	}
+	return err
+}
+
+// hold says what the request holds now.
+func (r *request) hold(bytes int64) {
+	r.conn.memory.Add(bytes - r.held)
+	r.held = bytes
+}
+
+// deadline is sooner for a client that has yet to authenticate.
+func (c *conn) deadline(timeout time.Duration) time.Time {
+	if !c.known || c.exchange != nil {
+		return c.loginBy
+	}
+	return time.Now().Add(timeout)
+}
+
+func (c *conn) readRequest(ctx context.Context) (*request, error) {
+	_ = c.socket.SetReadDeadline(c.deadline(c.IdleTimeout))
 	prefix, err := c.reader.Peek(4)
 	if err != nil {
 		return nil, err
 	}
 	// A frame this short may never send the rest of a prefix.
-	if size := int32(binary.BigEndian.Uint32(prefix)); size < framePrefix {
+	if size := int32(binary.BigEndian.Uint32(prefix)); c.bare {
+		return c.readBare(int(size))
+	} else if size < framePrefix {
 		return nil, fmt.Errorf("a request cannot have %d bytes", size)
+	} else if size>>16 == tlsHandshakeStart {
+		return nil, fmt.Errorf("the client speaks TLS, and listener %q does not", c.listener.Name)
 	}
 	if prefix, err = c.reader.Peek(framePrefix); err != nil {
 		return nil, err
 	}
 	r := kbin.Reader{Src: prefix}
 	size, key, version := int(r.Int32()), r.Int16(), r.Int16()
-	api, err := c.admit(size, key, version)
-	if err != nil {
+	req := &request{conn: c}
+	if req.api, err = c.admit(size, key, version); err != nil {
 		return nil, err
 	}
 	if _, _ = c.reader.Discard(4); c.reader.Buffered() < size {
-		_ = c.socket.SetReadDeadline(time.Now().Add(transferTimeout))
+		_ = c.socket.SetReadDeadline(c.deadline(transferTimeout))
 	}
-	frame, err := c.readFrame(size)
+	if err = req.readFrame(ctx, size); err == nil {
+		err = req.parseHeader()
+	}
 	if err != nil {
+		req.frame.Release()
+		req.hold(0)
 		return nil, err
 	}
-	return parseHeader(api, frame)
+	return req, nil
 }
 
+// tlsHandshakeStart is the first two bytes of one.
+const tlsHandshakeStart = 0x1603
+
 // admit refuses a frame from its first bytes.
-func (s *Server) admit(size int, key, version int16) (*api, error) {
-	api := s.apis[key]
+func (c *conn) admit(size int, key, version int16) (*api, error) {
+	api := c.apis[key]
 	switch {
 	case api == nil:
 		return nil, fmt.Errorf("API key %d (%s) is not supported", key, kmsg.NameForKey(key))
@@ -81,52 +121,57 @@ func (s *Server) admit(size int, key, version int16) (*api, error) {
 	case version < api.oldest || version > api.newest && api.key != kmsg.ApiVersions:
 		return nil, fmt.Errorf("%s version %d is not supported, only %d to %d", api.key.Name(), version, api.oldest, api.newest)
 	}
-	return api, nil
+	return api, c.admitStranger(api, size)
 }
 
-func (c *conn) readFrame(size int) (*buffer.Buffer, error) {
-	first := min(size, trustedFrameSize)
-	if first > smallFrame && c.trusting.TryAcquire(int64(first)) {
-		defer c.trusting.Release(int64(first))
-	} else {
-		first = min(first, smallFrame)
+func (r *request) readFrame(ctx context.Context, size int) error {
+	c, room := r.conn, min(size, trustedFrameSize)
+	if c.Memory.Tight() || !c.known {
+		room = min(size, limit.Allowance)
 	}
-	frame := buffer.Get(first)
-	for have := 0; ; frame = frame.Grow(min(size, 4*have)) {
-		if _, err := io.ReadFull(c.reader, frame.B[have:]); err != nil {
-			frame.Release()
-			return nil, err
+	for have := 0; have < size; room = min(size, frameGrowth*have) {
+		// The wait for memory is not the client's fault.
+		c.memory.Resume(limit.Reading)
+		if err := r.take(ctx, int64(room-have)); err != nil {
+			return err
 		}
-		if have = len(frame.B); have == size {
-			return frame, nil
+		if have == 0 {
+			r.frame = buffer.Get(room)
+		} else {
+			r.frame = r.frame.Grow(room)
+		}
+		for ; have < room; have = min(room, have+transferStep) {
+			c.memory.Await(limit.Reading, clientPatience)
+			if _, err := io.ReadFull(c.reader, r.frame.B[have:min(room, have+transferStep)]); err != nil {
+				return err
+			}
 		}
 	}
+	return nil
 }
 
-func parseHeader(api *api, frame *buffer.Buffer) (*request, error) {
-	r := kbin.Reader{Src: frame.B[2:]}
-	req := &request{api: api, version: r.Int16(), correlationID: r.Int32(), message: api.key.Request(), frame: frame}
-	req.message.SetVersion(req.version)
-	if req.version <= api.newest {
-		req.clientID = r.Span(max(0, int(r.Int16()))) // it is never compact
-		if req.message.IsFlexible() {
-			kmsg.SkipTags(&r)
+func (r *request) parseHeader() error {
+	in := kbin.Reader{Src: r.frame.B[2:]}
+	r.version, r.correlationID, r.message = in.Int16(), in.Int32(), r.api.key.Request()
+	r.message.SetVersion(r.version)
+	if r.version <= r.api.newest {
+		r.clientID = in.Span(max(0, int(in.Int16()))) // it is never compact
+		if r.message.IsFlexible() {
+			kmsg.SkipTags(&in)
 		}
 	}
-	if req.body = r.Src; !r.Ok() {
-		frame.Release()
-		return nil, errors.New("a request's header is cut short")
+	if r.body = in.Src; !in.Ok() {
+		return errors.New("a request's header is cut short")
 	}
-	return req, nil
+	return nil
 }
 
 // decode fills the message, whose byte slices then point into the frame. size is the bytes that are not records.
-// They can take dozens of times as much once decoded, so large requests take turns.
+// With false counts in them they can take even more than expansion for a moment, so large requests take turns.
 func (s *Server) decode(r *request, size int) error {
 	if size > smallFrame {
-		// The wait is only for other decoding, and a request that was read is answered even during Close.
-		_ = s.decoding.Acquire(context.Background(), int64(size))
-		defer s.decoding.Release(int64(size))
+		s.decoding.Lock()
+		defer s.decoding.Unlock()
 	}
 	if err := r.message.ReadFrom(r.body); err != nil {
 		return fmt.Errorf("a %s request is malformed: %w", r.api.key.Name(), err)
@@ -167,7 +212,7 @@ func finishFrame(pieces ...[]byte) reply {
 		size += len(piece)
 	}
 	binary.BigEndian.PutUint32(pieces[0], uint32(size))
-	return reply{pieces: pieces}
+	return reply{pieces: pieces, size: size + 4}
 }
 
 func (r *request) reply(response kmsg.Response) reply {

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"shadowlog/broker/limit"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -18,7 +20,7 @@ type timeless struct{ net.Conn }
 func (timeless) SetReadDeadline(time.Time) error { return nil }
 
 func FuzzFrame(f *testing.F) {
-	s, format := newServer(Options{Registry: prometheus.NewRegistry()}), kmsg.NewRequestFormatter(kmsg.FormatterClientID("fuzz"))
+	s, format := newServer(Options{Registry: prometheus.NewRegistry(), Memory: limit.NewMemory(1 << 30)}), kmsg.NewRequestFormatter(kmsg.FormatterClientID("fuzz"))
 	for _, api := range s.apis {
 		for version := api.oldest; version <= api.newest; version++ {
 			message := api.key.Request()
@@ -34,14 +36,20 @@ func FuzzFrame(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		req, err := (&conn{s, timeless{}, bufio.NewReader(bytes.NewReader(data))}).readRequest()
-		if !s.trusting.TryAcquire(trustedMemory) {
+		c := &conn{Server: s, listener: &Listener{}, socket: timeless{}, reader: bufio.NewReader(bytes.NewReader(data)), memory: s.Memory.Join(func() {})}
+		defer c.memory.Leave()
+		c.known = true
+		req, err := c.readRequest(t.Context())
+		if err == nil {
+			req.hold(0)
+			defer req.frame.Release()
+		}
+		if s.Memory.Used() != 0 {
 			t.Fatal("reading a frame kept some of the budget")
 		}
-		if s.trusting.Release(trustedMemory); err != nil {
+		if err != nil {
 			return
 		}
-		defer req.frame.Release()
 		if !bytes.Equal(req.frame.B, data[4:][:binary.BigEndian.Uint32(data)]) {
 			t.Fatal("the frame is not the bytes that its size covers")
 		}
@@ -63,7 +71,7 @@ func checkEnvelope(t *testing.T, req *request, message *kmsg.ProduceRequest) {
 		}
 	}
 	got, err := measureEnvelope(req.body, req.version)
-	if err == nil && got != want && len(req.body) > maxPipelinedEnvelope {
+	if err == nil && got != want {
 		t.Fatalf("the envelope measures %d bytes, and has %d", got, want)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"shadowlog/broker/directory"
+	"shadowlog/broker/access"
 	"shadowlog/broker/group"
 	"shadowlog/internal/batch"
 	"shadowlog/shadowindex"
@@ -27,7 +27,7 @@ const (
 	txnCommitAbortableSince, txnCommitAddsSince, txnCommitTopicIDsSince = 4, 5, 6
 )
 
-func committedTopic(topics *directory.Topics, hasIDs bool, name string, id shadowindex.ID) topicRef {
+func committedTopic(topics *scope, hasIDs bool, name string, id shadowindex.ID) topicRef {
 	if hasIDs {
 		return byID(topics, id)
 	}
@@ -61,7 +61,7 @@ func codesOf(offsets []group.Offset, shared error) func() int16 {
 
 func (s *Server) offsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) *kmsg.OffsetCommitResponse {
 	var offsets []group.Offset
-	topics := s.Directory.Topics()
+	topics := scopeOf(ctx, access.Read).after(need(ctx, access.Read, access.Group(req.Group)))
 	for _, t := range req.Topics {
 		topic := committedTopic(topics, req.Version >= offsetTopicIDsSince, t.Topic, t.TopicID)
 		for _, p := range t.Partitions {
@@ -71,7 +71,7 @@ func (s *Server) offsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest
 	var err error
 	if anyExists(offsets) {
 		by := group.Committer{Member: group.Member{ID: req.MemberID, Instance: req.InstanceID, Generation: req.Generation}, Version: req.Version, Retention: req.RetentionTimeMillis}
-		err = s.atGroup(req.Group, func(c *group.Coordinator) error { return c.Commit(ctx, req.Group, by, offsets) })
+		err = s.atGroup(ctx, access.Read, req.Group, func(c *group.Coordinator) error { return c.Commit(ctx, req.Group, by, offsets) })
 	}
 	if errors.Is(err, kerr.GroupIDNotFound) && req.Version < commitMissingGroupSince {
 		err = kerr.IllegalGeneration
@@ -89,7 +89,7 @@ func (s *Server) offsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest
 
 func (s *Server) txnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOffsetCommitResponse {
 	var offsets []group.Offset
-	topics := s.Directory.Topics()
+	topics := scopeOf(ctx, access.Read).after(mayCommitInTransaction(ctx, req.TransactionalID, req.Group))
 	for _, t := range req.Topics {
 		topic := committedTopic(topics, req.Version >= txnCommitTopicIDsSince, t.Topic, t.TopicID)
 		for _, p := range t.Partitions {
@@ -115,7 +115,7 @@ func (s *Server) commitInTransaction(ctx context.Context, req *kmsg.TxnOffsetCom
 	if req.Group == "" {
 		return kerr.InvalidGroupID
 	}
-	return s.atGroup(req.Group, func(c *group.Coordinator) error {
+	return s.atGroup(ctx, access.Read, req.Group, func(c *group.Coordinator) error {
 		producer := batch.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
 		t, err := s.Transactions.Admit(ctx, req.TransactionalID, producer, offsetsPartition(req.Group), req.Version >= txnCommitAddsSince)
 		switch {
@@ -165,7 +165,7 @@ func (s *Server) offsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) 
 }
 
 func (s *Server) fetchOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest, g kmsg.OffsetFetchRequestGroup, budget *group.Budget) kmsg.OffsetFetchResponseGroup {
-	q, topics := group.Query{All: g.Topics == nil, Stable: req.RequireStable}, s.Directory.Topics()
+	q, topics := group.Query{All: g.Topics == nil, Stable: req.RequireStable}, scopeOf(ctx, access.Describe)
 	if g.MemberID != nil || g.MemberEpoch >= 0 {
 		q.Member = &group.Member{ID: *cmp.Or(g.MemberID, new("")), Generation: g.MemberEpoch}
 	}
@@ -176,12 +176,15 @@ func (s *Server) fetchOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest,
 		} else if req.Version >= offsetTopicIDsSince {
 			o.Err = kerr.UnknownTopicID
 		}
+		if o.Err == nil {
+			o.Err = topics.check(o.Topic)
+		}
 		for _, o.Number = range t.Partitions {
 			q.Partitions = append(q.Partitions, o)
 		}
 	}
 	var offsets []group.Offset
-	err := s.atGroup(g.Group, func(c *group.Coordinator) (err error) { offsets, err = c.Fetch(ctx, g.Group, q, budget); return err })
+	err := s.atGroup(ctx, access.Describe, g.Group, func(c *group.Coordinator) (err error) { offsets, err = c.Fetch(ctx, g.Group, q, budget); return err })
 	out := kmsg.OffsetFetchResponseGroup{Group: g.Group, ErrorCode: codeOf(err)}
 	if err != nil && req.Version >= fetchGroupErrorSince {
 		return out
@@ -210,7 +213,9 @@ func (s *Server) fetchOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest,
 		for n < len(offsets) && offsets[n].Topic == offsets[0].Topic {
 			n++
 		}
-		add(offsets[:n], offsets[0].Topic, offsets[0].PartitionID.Topic)
+		if topics.has(access.Describe, access.Topic(offsets[0].Topic)) {
+			add(offsets[:n], offsets[0].Topic, offsets[0].PartitionID.Topic)
+		}
 		offsets = offsets[n:]
 	}
 	return out
@@ -218,13 +223,13 @@ func (s *Server) fetchOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest,
 
 func (s *Server) offsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
 	var offsets []group.Offset
-	topics := s.Directory.Topics()
+	topics := scopeOf(ctx, access.Read)
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
 			offsets = append(offsets, byName(topics, t.Topic).offset(p.Partition, -1, -1, nil))
 		}
 	}
-	if err := s.atGroup(req.Group, func(c *group.Coordinator) error { return c.DeleteOffsets(ctx, req.Group, offsets) }); err != nil {
+	if err := s.atGroup(ctx, access.Delete, req.Group, func(c *group.Coordinator) error { return c.DeleteOffsets(ctx, req.Group, offsets) }); err != nil {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: codeOf(err)}
 	}
 	resp, next := kmsg.NewPtrOffsetDeleteResponse(), codesOf(offsets, nil)

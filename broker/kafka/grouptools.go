@@ -11,14 +11,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/group"
 )
 
 // missingGroupErrorSince is the version from which DescribeGroups gives an error for a group that it calls dead.
 const missingGroupErrorSince = 6
-
-var groupOperations = operations(kmsg.ACLOperationRead, kmsg.ACLOperationDelete, kmsg.ACLOperationDescribe,
-	kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs)
 
 // listGroups fails if a coordinator moves meanwhile, since its groups could be missing from every node's answer.
 func (s *Server) listGroups(ctx context.Context, req *kmsg.ListGroupsRequest) *kmsg.ListGroupsResponse {
@@ -35,7 +33,11 @@ func (s *Server) listGroups(ctx context.Context, req *kmsg.ListGroupsRequest) *k
 		return &kmsg.ListGroupsResponse{ErrorCode: codeOf(err)}
 	}
 	states, types := nameFilter(req.StatesFilter), nameFilter(req.TypesFilter)
-	groups := slices.DeleteFunc(slices.Concat(lists...), func(g kmsg.ListGroupsResponseGroup) bool { return !states(g.GroupState) || !types(g.GroupType) })
+	may := rightsOf(ctx)
+	seesAll := may.has(access.Describe, access.Cluster)
+	groups := slices.DeleteFunc(slices.Concat(lists...), func(g kmsg.ListGroupsResponseGroup) bool {
+		return !states(g.GroupState) || !types(g.GroupType) || !seesAll && !may.has(access.Describe, access.Group(g.Group))
+	})
 	slices.SortFunc(groups, func(a, b kmsg.ListGroupsResponseGroup) int { return cmp.Compare(a.Group, b.Group) })
 	return &kmsg.ListGroupsResponse{Groups: groups}
 }
@@ -53,7 +55,7 @@ func (s *Server) describeGroups(ctx context.Context, req *kmsg.DescribeGroupsReq
 	resp, budget := kmsg.NewPtrDescribeGroupsResponse(), group.Budget(group.MaxReply)
 	for _, id := range req.Groups {
 		var out kmsg.DescribeGroupsResponseGroup
-		err := s.atGroup(id, func(c *group.Coordinator) (err error) { out, err = c.DescribeClassic(ctx, id, &budget); return err })
+		err := s.atGroup(ctx, access.Describe, id, func(c *group.Coordinator) (err error) { out, err = c.DescribeClassic(ctx, id, &budget); return err })
 		if err != nil {
 			out = kmsg.NewDescribeGroupsResponseGroup()
 		}
@@ -63,7 +65,7 @@ func (s *Server) describeGroups(ctx context.Context, req *kmsg.DescribeGroupsReq
 			}
 		}
 		if out.ErrorCode, out.ErrorMessage = describe(err); err == nil && req.IncludeAuthorizedOperations {
-			out.AuthorizedOperations = groupOperations
+			out.AuthorizedOperations = rightsOf(ctx).operations(access.Group(id))
 		}
 		out.Group = id
 		resp.Groups = append(resp.Groups, out)
@@ -75,11 +77,14 @@ func (s *Server) consumerGroupDescribe(ctx context.Context, req *kmsg.ConsumerGr
 	resp, budget := kmsg.NewPtrConsumerGroupDescribeResponse(), group.Budget(group.MaxReply)
 	for _, id := range req.Groups {
 		var out kmsg.ConsumerGroupDescribeResponseGroup
-		err := s.atGroup(id, func(c *group.Coordinator) (err error) { out, err = c.DescribeConsumer(ctx, id, &budget); return err })
+		err := s.atGroup(ctx, access.Describe, id, func(c *group.Coordinator) (err error) { out, err = c.DescribeConsumer(ctx, id, &budget); return err })
+		if err == nil {
+			err = maySeeAssignments(rightsOf(ctx), out.Members)
+		}
 		if err != nil {
 			out = kmsg.NewConsumerGroupDescribeResponseGroup()
 		} else if req.IncludeAuthorizedOperations {
-			out.AuthorizedOperations = groupOperations
+			out.AuthorizedOperations = rightsOf(ctx).operations(access.Group(id))
 		}
 		out.Group = id
 		out.ErrorCode, out.ErrorMessage = describe(err)
@@ -88,12 +93,23 @@ func (s *Server) consumerGroupDescribe(ctx context.Context, req *kmsg.ConsumerGr
 	return resp
 }
 
+func maySeeAssignments(may rights, members []kmsg.ConsumerGroupDescribeResponseGroupMember) error {
+	for _, m := range members {
+		for _, t := range slices.Concat(m.Assignment.TopicPartitions, m.TargetAssignment.TopicPartitions) {
+			if err := may.need(access.Describe, access.Topic(t.Topic)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 func (s *Server) deleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
 	resp, seen := kmsg.NewPtrDeleteGroupsResponse(), map[string]bool{}
 	for _, id := range req.Groups {
 		if !seen[id] {
 			out := kmsg.DeleteGroupsResponseGroup{Group: id}
-			out.ErrorCode, out.ErrorMessage = describe(s.atGroup(id, func(c *group.Coordinator) error { return c.Delete(ctx, id) }))
+			out.ErrorCode, out.ErrorMessage = describe(s.atGroup(ctx, access.Delete, id, func(c *group.Coordinator) error { return c.Delete(ctx, id) }))
 			resp.Groups, seen[id] = append(resp.Groups, out), true
 		}
 	}

@@ -9,12 +9,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/directory"
 	"shadowlog/internal/vfs"
 )
 
 // describeLogDirs has the data directory as the only one. As with Kafka's tiered storage, sizes are of local records.
-func (s *Server) describeLogDirs(_ context.Context, req *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
+func (s *Server) describeLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
+	if err := need(ctx, access.Describe, access.Cluster); err != nil {
+		return &kmsg.DescribeLogDirsResponse{ErrorCode: codeOf(err)}
+	}
 	dir := kmsg.DescribeLogDirsResponseDir{Dir: s.DataDir, TotalBytes: vfs.Capacity(s.FS, s.DataDir)}
 	var err error
 	if dir.UsableBytes, err = s.FS.Free(s.DataDir); err != nil {
@@ -63,14 +67,14 @@ func (s *Server) hotSize(place directory.Place) int64 {
 
 // alterReplicaLogDirs has nothing to move. kafka-reassign-partitions sends it for a plan that names directories, as the
 // one that it prints for going back does.
-func (s *Server) alterReplicaLogDirs(_ context.Context, req *kmsg.AlterReplicaLogDirsRequest) *kmsg.AlterReplicaLogDirsResponse {
-	resp, topics, nodes := kmsg.NewPtrAlterReplicaLogDirsResponse(), s.Directory.Topics(), s.Directory.Map()
+func (s *Server) alterReplicaLogDirs(ctx context.Context, req *kmsg.AlterReplicaLogDirsRequest) *kmsg.AlterReplicaLogDirsResponse {
+	resp, topics, nodes := kmsg.NewPtrAlterReplicaLogDirsResponse(), clusterScope(ctx, access.Alter), s.Directory.Map()
 	for _, dir := range req.Dirs {
 		for _, t := range dir.Topics {
 			out := kmsg.AlterReplicaLogDirsResponseTopic{Topic: t.Topic}
 			for _, number := range t.Partitions {
 				place, err := byName(topics, t.Topic).place(number)
-				if dir.Dir != s.DataDir {
+				if dir.Dir != s.DataDir && topics.denial == nil {
 					err = kerr.LogDirNotFound
 				} else if err == nil && !s.holds(nodes, place) {
 					err = kerr.ReplicaNotAvailable

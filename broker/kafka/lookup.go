@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -26,19 +27,26 @@ const (
 
 // topicRef is a topic as a request names it.
 type topicRef struct {
-	topic   *directory.Topic // nil if there is none
-	unknown *kerr.Error
+	topic   *directory.Topic // nil if there is none for this client
+	unknown error
 }
 
-func byName(topics *directory.Topics, name string) topicRef {
+// byName refuses a topic that the client has no right to, whether or not it exists.
+func byName(topics *scope, name string) topicRef {
+	if err := topics.check(name); err != nil {
+		return topicRef{nil, err}
+	}
 	return topicRef{topics.ByName[name], kerr.UnknownTopicOrPartition}
 }
 
-func byID(topics *directory.Topics, id shadowindex.ID) topicRef {
-	return topicRef{topics.ByID[id], kerr.UnknownTopicID}
+func byID(topics *scope, id shadowindex.ID) topicRef {
+	if t := topics.ByID[id]; t != nil {
+		return byName(topics, t.Name)
+	}
+	return topicRef{nil, cmp.Or[error](topics.denial, kerr.UnknownTopicID)}
 }
 
-func byNameOrID(topics *directory.Topics, version int16, name string, id shadowindex.ID) topicRef {
+func byNameOrID(topics *scope, version int16, name string, id shadowindex.ID) topicRef {
 	if version >= topicIDsSince {
 		return byID(topics, id)
 	}

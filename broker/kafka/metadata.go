@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net"
 	"slices"
@@ -11,8 +12,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/controller"
+	"shadowlog/broker/coordinator"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/placement"
 	"shadowlog/broker/topicconfig"
@@ -26,26 +29,11 @@ const (
 	listenerNotFoundSince = 6
 )
 
-// With no access control, every operation that applies to a resource is allowed.
-var (
-	topicOperations = operations(kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate, kmsg.ACLOperationDelete,
-		kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs)
-	clusterOperations = operations(kmsg.ACLOperationCreate, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe,
-		kmsg.ACLOperationClusterAction, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs, kmsg.ACLOperationIdempotentWrite)
-)
-
-func operations(ops ...kmsg.ACLOperation) (bits int32) {
-	for _, op := range ops {
-		bits |= 1 << op
-	}
-	return bits
-}
-
 func (s *Server) metadata(ctx context.Context, req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	resp := kmsg.NewPtrMetadataResponse()
 	resp.ClusterID, resp.ControllerID = new(s.Cluster.String()), s.NodeID // any node takes the controller's requests
 	if req.IncludeClusterAuthorizedOperations {
-		resp.AuthorizedOperations = clusterOperations
+		resp.AuthorizedOperations = rightsOf(ctx).clusterOperations()
 	}
 	names, ids := map[string]error{}, map[shadowindex.ID]bool{}
 	for _, t := range req.Topics {
@@ -58,14 +46,14 @@ func (s *Server) metadata(ctx context.Context, req *kmsg.MetadataRequest) *kmsg.
 	if s.AutoCreate && (req.AllowAutoTopicCreation || req.Version < 4) {
 		s.autoCreate(ctx, names)
 	}
-	topics, nodes := s.Directory.Topics(), s.Directory.MapFor(listenerOf(ctx))
+	topics, nodes := scopeOf(ctx, access.Describe), s.Directory.MapFor(listenerOf(ctx))
 	for _, id := range nodes.Up {
 		if b, listens := brokerOf(nodes, id); listens {
 			resp.Brokers = append(resp.Brokers, b)
 		}
 	}
 	if req.Topics == nil || len(req.Topics) == 0 && req.Version == 0 {
-		for name := range topics.ByName {
+		for _, name := range topics.visible() {
 			names[name] = nil
 		}
 	}
@@ -75,22 +63,26 @@ func (s *Server) metadata(ctx context.Context, req *kmsg.MetadataRequest) *kmsg.
 			out.ErrorCode, out.Topic, out.TopicID, out.Partitions = 0, &t.Name, t.ID, describePartitions(nodes, t, req.Version)
 			out.IsInternal = shadowindex.IsInternal(t.ID)
 		}
-		if req.IncludeTopicAuthorizedOperations && out.Topic != nil {
-			out.AuthorizedOperations = topicOperations
+		if req.IncludeTopicAuthorizedOperations && out.Topic != nil && out.ErrorCode != kerr.TopicAuthorizationFailed.Code {
+			out.AuthorizedOperations = topics.operations(access.Topic(*out.Topic))
 		}
 		resp.Topics = append(resp.Topics, out)
 	}
 	for _, name := range slices.Sorted(maps.Keys(names)) {
-		if err := topicconfig.CheckName(name); err != nil {
+		ref := byName(topics, name)
+		if errors.Is(ref.unknown, kerr.TopicAuthorizationFailed) {
+			names[name] = ref.unknown
+		} else if topicconfig.CheckName(name) != nil && !errors.Is(names[name], kerr.TopicAuthorizationFailed) {
 			names[name] = kerr.InvalidTopicException
 		}
-		add(topics.ByName[name], names[name], &name, shadowindex.ID{})
+		add(ref.topic, names[name], &name, shadowindex.ID{})
 	}
 	for _, id := range slices.SortedFunc(maps.Keys(ids), shadowindex.ID.Compare) {
 		if req.Version < metadataIDsSince {
 			add(nil, kerr.InvalidRequest, nil, id)
 		} else {
-			add(topics.ByID[id], kerr.UnknownTopicID, nil, id)
+			ref := byID(topics, id)
+			add(ref.topic, ref.unknown, nil, id)
 		}
 	}
 	return resp
@@ -99,20 +91,24 @@ func (s *Server) metadata(ctx context.Context, req *kmsg.MetadataRequest) *kmsg.
 // autoCreate creates the topics that are missing. Where a retry would not help, it notes why in names.
 func (s *Server) autoCreate(ctx context.Context, names map[string]error) {
 	var specs []controller.Spec
-	topics := s.Directory.Topics()
+	ctx, cancel := context.WithTimeout(ctx, autoCreateWait)
+	defer cancel()
+	topics := scopeOf(ctx, access.Create).or(access.Create)
 	for _, name := range slices.Sorted(maps.Keys(names)) {
-		if topics.ByName[name] == nil && topicconfig.CheckNewName(name) == nil && len(specs) < maxCreated {
+		if topics.ByName[name] != nil || !topics.has(access.Describe, access.Topic(name)) {
+			continue
+		}
+		switch err, internal := topics.check(name), slices.IndexFunc(coordinatedIn, func(t coordinator.Topic) bool { return t.Name == name }); {
+		case err != nil:
+			names[name] = err
+		case internal >= 0:
+			_ = coordinatedIn[internal].Create(ctx, s.Directory) // the client is told that it is unknown, and asks again
+		case topicconfig.CheckNewName(name) == nil && len(specs) < maxCreated:
 			specs = append(specs, controller.Spec{ID: shadowindex.NewID(), Name: name, Request: placement.Request{Count: s.DefaultPartitions}})
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, autoCreateWait)
-	defer cancel()
-	for _, internal := range coordinatedIn {
-		if _, named := names[internal.Name]; named {
-			_ = internal.Create(ctx, s.Directory) // the client is told that it is unknown, and asks again
-		}
-	}
 	for i, err := range s.create(ctx, specs, false) {
+		connOf(ctx).audit("TOPIC "+specs[i].Name, "created on first use", err)
 		if code := codeOf(err); code == kerr.InvalidTopicException.Code || code == kerr.PolicyViolation.Code {
 			names[specs[i].Name] = err
 		}
@@ -172,7 +168,7 @@ func (s *Server) describeCluster(ctx context.Context, req *kmsg.DescribeClusterR
 	}
 	resp.ClusterID, resp.ControllerID = s.Cluster.String(), s.NodeID
 	if req.IncludeClusterAuthorizedOperations {
-		resp.ClusterAuthorizedOperations = clusterOperations
+		resp.ClusterAuthorizedOperations = rightsOf(ctx).clusterOperations()
 	}
 	nodes := s.Directory.MapFor(listenerOf(ctx))
 	for _, id := range nodes.NodeIDs() {

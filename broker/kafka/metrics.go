@@ -3,19 +3,29 @@ package kafka
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"shadowlog/broker/limit"
+	"shadowlog/broker/quota"
 )
 
+// Why a connection is dropped.
+const droppedForConnections, droppedForMemory = "connections", "memory"
+
 type metrics struct {
+	dropped, throttled             *prometheus.CounterVec
 	connections                    prometheus.Gauge
 	requests                       *prometheus.HistogramVec
 	errors                         *prometheus.CounterVec
 	producedBytes, producedRecords prometheus.Counter
 }
 
-func newMetrics(registry prometheus.Registerer, sessions func() float64) *metrics {
+func newMetrics(registry prometheus.Registerer, sessions func() float64, memory *limit.Memory) *metrics {
 	in := promauto.With(registry)
 	in.NewGaugeFunc(prometheus.GaugeOpts{Name: "shadowlog_kafka_fetch_sessions", Help: "Fetch sessions in the cache."}, sessions)
-	return &metrics{
+	in.NewGaugeFunc(prometheus.GaugeOpts{Name: "shadowlog_kafka_memory_bytes", Help: "Memory counted for requests and replies."}, func() float64 { return float64(memory.Used()) })
+	m := &metrics{
+		dropped:     in.NewCounterVec(prometheus.CounterOpts{Name: "shadowlog_kafka_dropped_connections_total", Help: "Connections closed for lack of something."}, []string{"limit"}),
+		throttled:   in.NewCounterVec(prometheus.CounterOpts{Name: "shadowlog_kafka_throttled_seconds_total", Help: "Time that clients were told to wait."}, []string{"quota"}),
 		connections: in.NewGauge(prometheus.GaugeOpts{Name: "shadowlog_kafka_connections", Help: "Open client connections."}),
 		requests: in.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "shadowlog_kafka_request_seconds", Help: "Time from reading a request to having its reply, by API.",
@@ -27,4 +37,11 @@ func newMetrics(registry prometheus.Registerer, sessions func() float64) *metric
 		producedBytes:   in.NewCounter(prometheus.CounterOpts{Name: "shadowlog_produced_bytes_total", Help: "Bytes of acknowledged batches."}),
 		producedRecords: in.NewCounter(prometheus.CounterOpts{Name: "shadowlog_produced_records_total", Help: "Acknowledged records."}),
 	}
+	// A series that starts at 0 shows its first rise.
+	m.dropped.WithLabelValues(droppedForConnections)
+	m.dropped.WithLabelValues(droppedForMemory)
+	for _, key := range quota.Keys {
+		m.throttled.WithLabelValues(key)
+	}
+	return m
 }

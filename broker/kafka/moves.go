@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/controller"
 	"shadowlog/broker/directory"
@@ -26,7 +27,7 @@ const (
 
 const maxElectionsAtOnce = 16
 
-func ownPlace(topics *directory.Topics, name string, partition int32) (directory.Place, error) {
+func ownPlace(topics *scope, name string, partition int32) (directory.Place, error) {
 	ref := byName(topics, name)
 	if _, err := ownTopic(ref); err != nil {
 		return directory.Place{}, err
@@ -35,7 +36,7 @@ func ownPlace(topics *directory.Topics, name string, partition int32) (directory
 }
 
 // everyPartition calls visit for each of the cluster's own topics, in order.
-func everyPartition(topics *directory.Topics, visit func(topic string, partitions []int32)) {
+func everyPartition(topics *scope, visit func(topic string, partitions []int32)) {
 	for _, name := range slices.Sorted(maps.Keys(topics.ByName)) {
 		if t := topics.ByName[name]; !t.Followed() {
 			visit(name, numbersOf(t))
@@ -56,10 +57,11 @@ func (s *Server) alterReassignments(ctx context.Context, req *kmsg.AlterPartitio
 	defer cancel()
 	resp := kmsg.NewPtrAlterPartitionAssignmentsResponse()
 	resp.AllowReplicationFactorChange = req.AllowReplicationFactorChange
-	if resp.ErrorCode, resp.ErrorMessage = describe(s.Directory.Controller.Sync(ctx)); resp.ErrorCode != 0 {
+	topics, err := s.syncedScope(ctx, access.Alter)
+	if resp.ErrorCode, resp.ErrorMessage = describe(err); err != nil {
 		return resp
 	}
-	topics, view := s.Directory.Topics(), s.Directory.Controller.View()
+	view := s.Directory.Controller.View()
 	var moves []controller.Reassignment
 	var outs []*kmsg.AlterPartitionAssignmentsResponseTopicPartition
 	for _, t := range req.Topics {
@@ -101,10 +103,11 @@ func (s *Server) listReassignments(ctx context.Context, req *kmsg.ListPartitionR
 	ctx, cancel := withTimeout(ctx, req.TimeoutMillis)
 	defer cancel()
 	resp := kmsg.NewPtrListPartitionReassignmentsResponse()
-	if resp.ErrorCode, resp.ErrorMessage = describe(s.Directory.Controller.Sync(ctx)); resp.ErrorCode != 0 {
+	topics, err := s.syncedScope(ctx, access.Describe)
+	if resp.ErrorCode, resp.ErrorMessage = describe(err); err != nil {
 		return resp
 	}
-	topics, view := s.Directory.Topics(), s.Directory.Controller.View()
+	view := s.Directory.Controller.View()
 	list := func(topic string, partitions []int32) {
 		out := kmsg.ListPartitionReassignmentsResponseTopic{Topic: topic}
 		for _, number := range partitions {
@@ -131,9 +134,9 @@ func (s *Server) listReassignments(ctx context.Context, req *kmsg.ListPartitionR
 func (s *Server) electLeaders(ctx context.Context, req *kmsg.ElectLeadersRequest) *kmsg.ElectLeadersResponse {
 	ctx, cancel := withTimeout(ctx, req.TimeoutMillis)
 	defer cancel()
-	resp, topics, asked := kmsg.NewPtrElectLeadersResponse(), s.Directory.Topics(), req.Topics
-	if req.ElectionType != preferredElection && req.ElectionType != uncleanElection {
-		resp.ErrorCode = kerr.InvalidRequest.Code
+	resp, topics, asked := kmsg.NewPtrElectLeadersResponse(), clusterScope(ctx, access.Alter), req.Topics
+	if topics.denial != nil || req.ElectionType != preferredElection && req.ElectionType != uncleanElection {
+		resp.ErrorCode = codeOf(cmp.Or[error](topics.denial, kerr.InvalidRequest))
 		for _, t := range req.Topics {
 			out := kmsg.ElectLeadersResponseTopic{Topic: t.Topic}
 			for _, number := range t.Partitions {

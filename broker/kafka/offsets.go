@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/directory"
 	"shadowlog/shadowindex"
 	"shadowlog/tiering"
@@ -43,7 +44,7 @@ func withTimeout(ctx context.Context, millis int32) (context.Context, context.Ca
 func (s *Server) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
 	ctx, cancel := withTimeout(ctx, req.TimeoutMillis)
 	defer cancel()
-	resp, topics, v := kmsg.NewPtrListOffsetsResponse(), s.Directory.Topics(), viewer{Server: s}
+	resp, topics, v := kmsg.NewPtrListOffsetsResponse(), scopeOf(ctx, access.Describe), viewer{Server: s}
 	asked := map[shadowindex.PartitionID]int{}
 	for _, t := range req.Topics {
 		for _, part := range t.Partitions {
@@ -131,7 +132,7 @@ func (s *Server) findTime(ctx context.Context, place directory.Place, p *tiering
 }
 
 func (s *Server) offsetForLeaderEpoch(ctx context.Context, req *kmsg.OffsetForLeaderEpochRequest) *kmsg.OffsetForLeaderEpochResponse {
-	resp, topics, v := kmsg.NewPtrOffsetForLeaderEpochResponse(), s.Directory.Topics(), viewer{Server: s}
+	resp, topics, v := kmsg.NewPtrOffsetForLeaderEpochResponse(), scopeOf(ctx, access.Describe).or(access.ClusterAction), viewer{Server: s}
 	for _, t := range req.Topics {
 		answers := make([]kmsg.OffsetForLeaderEpochResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic, Partitions: answers})

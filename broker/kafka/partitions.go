@@ -2,12 +2,14 @@ package kafka
 
 import (
 	"context"
-	"maps"
+	"errors"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/topicconfig"
 	"shadowlog/shadowindex"
@@ -17,7 +19,7 @@ import (
 const maxPagePartitions = 2000
 
 func (s *Server) describeTopicPartitions(ctx context.Context, req *kmsg.DescribeTopicPartitionsRequest) *kmsg.DescribeTopicPartitionsResponse {
-	resp, topics, nodes := kmsg.NewPtrDescribeTopicPartitionsResponse(), s.Directory.Topics(), s.Directory.MapFor(listenerOf(ctx))
+	resp, topics, nodes := kmsg.NewPtrDescribeTopicPartitionsResponse(), scopeOf(ctx, access.Describe), s.Directory.MapFor(listenerOf(ctx))
 	var names []string
 	for _, t := range req.Topics {
 		names = append(names, t.Topic)
@@ -34,7 +36,7 @@ func (s *Server) describeTopicPartitions(ctx context.Context, req *kmsg.Describe
 		}
 	}
 	if len(names) == 0 {
-		names = slices.Collect(maps.Keys(topics.ByName))
+		names = topics.visible()
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return name < from.Topic })
 	slices.Sort(names)
@@ -44,14 +46,17 @@ func (s *Server) describeTopicPartitions(ctx context.Context, req *kmsg.Describe
 			resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
 			break
 		}
-		t, next := topics.ByName[name], int32(0)
+		ref, next := byName(topics, name), int32(0)
+		t := ref.topic
 		if name == from.Topic {
 			next = from.Partition
 		}
-		out := kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, AuthorizedOperations: topicOperations}
+		out := kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, AuthorizedOperations: topics.operations(access.Topic(name))}
 		switch {
 		case t != nil:
 			out.TopicID, out.IsInternal = t.ID, shadowindex.IsInternal(t.ID)
+		case errors.Is(ref.unknown, kerr.TopicAuthorizationFailed):
+			out.ErrorCode, out.AuthorizedOperations = codeOf(ref.unknown), math.MinInt32
 		case topicconfig.CheckName(name) != nil:
 			out.ErrorCode = kerr.InvalidTopicException.Code
 		default:

@@ -11,7 +11,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/directory"
+	"shadowlog/broker/limit"
+	"shadowlog/broker/quota"
 	"shadowlog/broker/raftgroup"
 	"shadowlog/broker/shard"
 	"shadowlog/internal/batch"
@@ -26,6 +29,8 @@ const (
 	maxProduceEnvelope = 2 << 20
 	// A request keeps that memory until it is answered, so only those with a small envelope queue up.
 	maxPipelinedEnvelope = 64 << 10
+	// envelopeExpansion is expansion for an envelope, whose counts have been checked.
+	envelopeExpansion = 32
 )
 
 // production is a produce request on its way through the shards.
@@ -35,8 +40,10 @@ type production struct {
 	message *kmsg.ProduceRequest
 	// outcomes has a place for each partition, in the request's order.
 	outcomes []outcome
-	memory   int64
-	done     chan struct{}
+	// memory is its share of Server.producing, and frameSize of the connection's.
+	memory, frameSize int64
+	throttle          int32
+	done              chan struct{}
 	// wave is being gathered. waves counts those that the shards have not finished, and one more during submit.
 	wave  *wave
 	waves atomic.Int32
@@ -69,6 +76,9 @@ func (s *Server) startProduce(ctx context.Context, req *request) (func() (reply,
 	p := &production{Server: s, req: req, message: req.message.(*kmsg.ProduceRequest), done: make(chan struct{}), ctx: ctx}
 	envelope, err := measureEnvelope(req.body, req.version)
 	if err == nil {
+		err = req.take(ctx, envelopeExpansion*int64(envelope))
+	}
+	if err == nil {
 		req.pipelined, err = envelope <= maxPipelinedEnvelope, s.decode(req, envelope)
 	}
 	// Memory is taken only for a frame that has arrived whole, so a stalled client holds up nobody else.
@@ -79,15 +89,14 @@ func (s *Server) startProduce(ctx context.Context, req *request) (func() (reply,
 		req.frame.Release()
 		return nil, err
 	}
+	p.frameSize = int64(len(req.frame.B))
+	req.held -= p.frameSize // landed gives it back
 	p.submit()
 	return p.finish, nil
 }
 
 // measureEnvelope returns the most bytes that are not records. It refuses too many before kmsg allocates for them.
 func measureEnvelope(body []byte, version int16) (int, error) {
-	if len(body) <= maxPipelinedEnvelope {
-		return len(body), nil
-	}
 	r, flexible, records := kbin.Reader{Src: body}, version >= 9, 0
 	length := func(classic func() int32) int {
 		if flexible {
@@ -130,7 +139,13 @@ func (p *production) submit() {
 	p.outcomes = make([]outcome, 0, count)
 	began := time.Now()
 	p.deadline = began.Add(max(time.Duration(p.message.TimeoutMillis)*time.Millisecond, routeWait))
-	topics, now := p.Directory.Topics(), began.UnixMilli()
+	c, topics, now := p.req.conn, scopeOf(p.ctx, access.Write), began.UnixMilli()
+	if id, transactional := p.message.TransactionID, p.isTransactional(); transactional && id == nil {
+		topics.after(errNoTransactionalID)
+	} else if transactional {
+		topics.after(topics.need(access.Write, access.Transaction(*id)))
+	}
+	p.throttle = c.mute(quota.Produce, p.quotas.For(topics.Own.Quotas, quota.Produce, c.session.User(), p.req.clientID).Spend(int(p.frameSize)))
 	p.waves.Store(1)
 	p.startWave()
 	for _, t := range p.message.Topics {
@@ -172,6 +187,19 @@ func (p *production) submit() {
 	p.landed()
 }
 
+var errNoTransactionalID = refuse(kerr.TransactionalIDAuthorizationFailed, "a batch is transactional, and the request has no transactional ID")
+
+func (p *production) isTransactional() bool {
+	for _, t := range p.message.Topics {
+		for _, part := range t.Partitions {
+			if len(part.Records) >= batch.HeaderSize && batch.Batch(part.Records).IsTransactional() {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // awaitRoute waits at most routeWait, for all of the request's partitions together.
 func (p *production) awaitRoute(place directory.Place) directory.Place {
 	if p.patience.IsZero() {
@@ -206,6 +234,7 @@ func (p *production) landed() {
 	}
 	p.req.frame.Release()
 	p.producing.Release(p.memory)
+	p.req.conn.memory.Add(-p.frameSize)
 	close(p.done)
 }
 
@@ -231,7 +260,13 @@ func (p *production) check(place directory.Place, unplaced error, b batch.Batch,
 		return kerr.UnsupportedCompressionType
 	}
 	claimsAppendTime := b.HasLogAppendTime() // Admit clears it
-	sum, err := b.Admit()
+	sum, err := b.AdmitLight()
+	if errors.Is(err, batch.ErrHeavy) {
+		// The wait is behind other clients' heavy batches, and may be long.
+		p.req.conn.memory.Await(limit.Reading, clientPatience)
+		sum, err = b.AdmitHeavy(p.ctx)
+		p.req.conn.memory.Resume(limit.Reading)
+	}
 	switch limits := &place.Topic.Limits; {
 	case err != nil:
 		return err
@@ -251,6 +286,7 @@ func (p *production) check(place directory.Place, unplaced error, b batch.Batch,
 func (p *production) finish() (reply, error) {
 	resp, outcomes, answered, moved := kmsg.NewPtrProduceResponse(), p.outcomes, p.await(), redirects{listener: listenerOf(p.ctx)}
 	resp.Topics = make([]kmsg.ProduceResponseTopic, len(p.message.Topics))
+	resp.ThrottleMillis = p.throttle
 	var failure error
 	var bytes, records int
 	for i, t := range p.message.Topics {

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/cluster"
 	"shadowlog/shadowindex"
 )
@@ -16,8 +17,11 @@ import (
 const quorumTopic = "__cluster_metadata"
 
 // describeQuorum describes the controller from what nodes tell each other. Its offsets are versions of the cluster's state.
-func (s *Server) describeQuorum(_ context.Context, req *kmsg.DescribeQuorumRequest) *kmsg.DescribeQuorumResponse {
+func (s *Server) describeQuorum(ctx context.Context, req *kmsg.DescribeQuorumRequest) *kmsg.DescribeQuorumResponse {
 	resp, nodes := kmsg.NewPtrDescribeQuorumResponse(), s.Directory.Map()
+	if resp.ErrorCode, resp.ErrorMessage = describe(need(ctx, access.Describe, access.Cluster)); resp.ErrorCode != 0 {
+		return resp
+	}
 	heard := nodes.Health.Shard(shadowindex.CatalogChain)
 	var err error
 	if len(req.Topics) != 1 || req.Topics[0].Topic != quorumTopic || len(req.Topics[0].Partitions) != 1 || req.Topics[0].Partitions[0].Partition != 0 {

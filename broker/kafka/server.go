@@ -3,10 +3,14 @@
 // Each connection has two goroutines. One reads requests, and hands a produce to its shards without waiting for
 // the one before. The other runs every other request, and writes all replies in the order of their requests.
 // Bytes that make no sense close their own connection and nothing else.
+//
+// A request's memory is counted from its first bytes until its reply is written. A handler finds topics only through
+// a scope, which hides those that its client has no right to.
 package kafka
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
@@ -17,7 +21,10 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"shadowlog/broker/auth"
 	"shadowlog/broker/directory"
+	"shadowlog/broker/limit"
+	"shadowlog/broker/quota"
 	"shadowlog/internal/vfs"
 	"shadowlog/internal/wake"
 	"shadowlog/shadowindex"
@@ -25,8 +32,7 @@ import (
 )
 
 const (
-	maxConnections = 10_000
-	acceptRetry    = 100 * time.Millisecond
+	acceptRetry = 100 * time.Millisecond
 	// A client that repeats a mistake must not flood the log.
 	complaintsPerSecond = 1
 	complaintBurst      = 20
@@ -48,8 +54,15 @@ type Options struct {
 	DefaultPartitions int32
 	// ProduceMemory bounds the produce requests that wait for their shards.
 	ProduceMemory int64
-	Logger        *slog.Logger
-	Registry      prometheus.Registerer
+	// Memory is for all requests and replies, and SessionMemory for fetch sessions.
+	Memory                        *limit.Memory
+	SessionMemory, MaxConnections int
+	IdleTimeout                   time.Duration
+
+	Guard    *auth.Guard
+	Audit    *auth.Audit
+	Logger   *slog.Logger
+	Registry prometheus.Registerer
 }
 
 // Listener is a bound socket, and what holds for the connections that it accepts.
@@ -57,6 +70,9 @@ type Listener struct {
 	net.Listener
 	// Name chooses which of each node's addresses its clients are given.
 	Name string
+	// TLS is nil for plain TCP. An Anonymous listener serves clients that have not said who they are.
+	TLS       *tls.Config
+	Anonymous bool
 }
 
 // Server serves Kafka clients.
@@ -66,26 +82,26 @@ type Server struct {
 	metrics    *metrics
 	complaints *rate.Limiter
 	sessions   sessions
-	// Budgets: produce requests in the shards, their recompressed batches, buffers for bytes still to come, large
-	// frames being decoded, and records in replies that nobody reads.
-	producing, recompressing, trusting, decoding, stalled *semaphore.Weighted
+	quotas     quota.Meters
+	// Budgets: produce requests in the shards, and their recompressed batches.
+	producing, recompressing *semaphore.Weighted
+	// decoding admits one large frame at a time.
+	decoding sync.Mutex
 
 	listeners []Listener
-	// slots has an item for each connection, of any listener.
-	slots   chan struct{}
-	ctx     context.Context
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	gate      *limit.Gate
+	ctx       context.Context
+	stop      context.CancelFunc
+	running   sync.WaitGroup
 }
 
 func newServer(opts Options) *Server {
 	s := &Server{
-		Options: opts, slots: make(chan struct{}, maxConnections),
-		producing: semaphore.NewWeighted(opts.ProduceMemory), complaints: rate.NewLimiter(complaintsPerSecond, complaintBurst),
-		trusting: semaphore.NewWeighted(trustedMemory), decoding: semaphore.NewWeighted(partitionFrame),
-		stalled: semaphore.NewWeighted(StalledMemory), recompressing: semaphore.NewWeighted(recompressMemory),
+		Options: opts, gate: limit.NewGate(opts.MaxConnections), complaints: rate.NewLimiter(complaintsPerSecond, complaintBurst),
+		producing: semaphore.NewWeighted(opts.ProduceMemory), recompressing: semaphore.NewWeighted(recompressMemory),
 	}
-	s.metrics = newMetrics(opts.Registry, s.sessions.count)
+	s.sessions.limit = opts.SessionMemory
+	s.metrics = newMetrics(opts.Registry, s.sessions.count, opts.Memory)
 	s.apis = s.newAPIs()
 	return s
 }
@@ -121,18 +137,19 @@ func (s *Server) accept(listener *Listener) {
 			wake.Sleep(s.ctx, acceptRetry)
 			continue
 		}
-		select {
-		case s.slots <- struct{}{}:
-			s.metrics.connections.Inc()
-			s.running.Go(func() {
-				s.serve(socket, listener)
-				s.metrics.connections.Dec()
-				<-s.slots
-			})
-		default:
-			s.complain("refused a connection past the limit", slog.Int("limit", maxConnections))
+		ticket := s.gate.Enter(socket)
+		if ticket == nil {
+			s.metrics.dropped.WithLabelValues(droppedForConnections).Inc()
+			s.complain("refused a connection past --max-connections", slog.Int("limit", s.MaxConnections))
 			_ = socket.Close()
+			continue
 		}
+		s.metrics.connections.Inc()
+		s.running.Go(func() {
+			defer ticket.Leave()
+			defer s.metrics.connections.Dec()
+			s.serve(socket, listener, ticket)
+		})
 	}
 }
 

@@ -15,10 +15,9 @@ import (
 )
 
 const (
-	maxSessions = maxConnections
-	// sessionMemory bounds all sessions together. A partition counts as entryMemory and its topic's name.
-	sessionMemory = 64 << 20
-	entryMemory   = 200
+	maxSessions = 10_000
+	// A partition counts as entryMemory and its topic's name.
+	entryMemory = 200
 	// A session makes way for another only once it has gone unused this long, as in Kafka. Otherwise a full cache
 	// would evict at every fetch, and no session would last.
 	sessionIdle = 2 * time.Minute
@@ -63,6 +62,8 @@ func (e *sessionEntry) memory() int { return entryMemory + len(e.topic.name) }
 type session struct {
 	id    int32
 	byIDs bool
+	// owner is a principal. Another could otherwise learn its topics, or close it.
+	owner string
 
 	// A client that gave up on a request may send the next on another connection, so the rest needs mu.
 	mu sync.Mutex
@@ -181,8 +182,11 @@ func (t turn) end(parts []fetchPart) {
 	}
 }
 
-// sessions is a node's cache of them. The zero value is ready.
+// sessions is a node's cache of them.
 type sessions struct {
+	// limit bounds the memory of all together.
+	limit int
+
 	mu   sync.Mutex
 	byID map[int32]*session
 	// byUse starts with the one that was used longest ago.
@@ -191,8 +195,8 @@ type sessions struct {
 }
 
 // begin returns every partition that a request is about, in the order in which they are to be read.
-func (c *sessions) begin(req *kmsg.FetchRequest) (t turn, parts []fetchPart, _ error) {
-	s, full := c.find(req.SessionID), req.SessionEpoch == openingEpoch || req.SessionEpoch == closingEpoch
+func (c *sessions) begin(req *kmsg.FetchRequest, principal string) (t turn, parts []fetchPart, _ error) {
+	s, full := c.find(req.SessionID, principal), req.SessionEpoch == openingEpoch || req.SessionEpoch == closingEpoch
 	switch {
 	case !full && s == nil:
 		return t, nil, kerr.FetchSessionIDNotFound
@@ -210,7 +214,7 @@ func (c *sessions) begin(req *kmsg.FetchRequest) (t turn, parts []fetchPart, _ e
 		return t, parts, nil
 	}
 	if full {
-		s = &session{byIDs: req.Version >= topicIDsSince, entries: map[partitionKey]*sessionEntry{}}
+		s = &session{owner: principal, byIDs: req.Version >= topicIDsSince, entries: map[partitionKey]*sessionEntry{}}
 	}
 	t, parts, memory, err := s.begin(req)
 	switch {
@@ -227,13 +231,16 @@ func (c *sessions) begin(req *kmsg.FetchRequest) (t turn, parts []fetchPart, _ e
 	return turn{}, nil, nil
 }
 
-func (c *sessions) find(id int32) *session {
+func (c *sessions) find(id int32, principal string) *session {
 	if id == 0 {
 		return nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.byID[id]
+	if s := c.byID[id]; s != nil && s.owner == principal {
+		return s
+	}
+	return nil
 }
 
 // keep notes a session's use and size, and reports whether the cache has it now.
@@ -247,9 +254,9 @@ func (c *sessions) keep(s *session, memory int, isNew bool) bool {
 	if s.usedAt = now; !isNew {
 		c.byUse.MoveToBack(s.element)
 	}
-	for c.memory-s.counted+memory > sessionMemory || isNew && len(c.byID) >= maxSessions {
+	for c.memory-s.counted+memory > c.limit || isNew && len(c.byID) >= maxSessions {
 		oldest := c.byUse.Front()
-		if oldest == nil || memory > sessionMemory || now.Sub(oldest.Value.(*session).usedAt) < sessionIdle {
+		if oldest == nil || memory > c.limit || now.Sub(oldest.Value.(*session).usedAt) < sessionIdle {
 			return false
 		}
 		c.remove(oldest.Value.(*session))

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/controller"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/placement"
@@ -45,14 +46,14 @@ func (s *Server) awaitLeaders(ctx context.Context, topics []shadowindex.ID) {
 func (s *Server) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
 	ctx, cancel := withTimeout(ctx, req.TimeoutMillis)
 	defer cancel()
-	resp, asked := kmsg.NewPtrCreateTopicsResponse(), map[string]int{}
+	resp, topics, asked := kmsg.NewPtrCreateTopicsResponse(), scopeOf(ctx, access.Create).or(access.Create), map[string]int{}
 	for _, t := range req.Topics {
 		asked[t.Topic]++
 	}
 	var specs []controller.Spec
 	var places []int // of each spec, in resp.Topics
 	for _, t := range req.Topics {
-		spec, err := s.newSpec(t)
+		spec, err := s.newSpec(topics, t)
 		switch times := asked[t.Topic]; {
 		case times == 0:
 			continue
@@ -74,7 +75,11 @@ func (s *Server) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest
 		if out.ErrorCode, out.ErrorMessage = describe(errs[i]); errs[i] != nil {
 			continue
 		}
-		out.TopicID, out.NumPartitions, out.ReplicationFactor = spec.ID, spec.Count, int16(cmp.Or(spec.Factor, factor))
+		if out.TopicID = spec.ID; !topics.has(access.DescribeConfigs, access.Topic(spec.Name)) {
+			out.ConfigErrorCode = kerr.TopicAuthorizationFailed.Code
+			continue
+		}
+		out.NumPartitions, out.ReplicationFactor = spec.Count, int16(cmp.Or(spec.Factor, factor))
 		if spec.Assignment != nil {
 			out.ReplicationFactor = int16(len(spec.Assignment[0]))
 		}
@@ -85,10 +90,13 @@ func (s *Server) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest
 	return resp
 }
 
-func (s *Server) newSpec(t kmsg.CreateTopicsRequestTopic) (spec controller.Spec, err error) {
+func (s *Server) newSpec(topics *scope, t kmsg.CreateTopicsRequestTopic) (spec controller.Spec, err error) {
 	spec = controller.Spec{ID: shadowindex.NewID(), Name: t.Topic, Configs: map[string]string{}}
+	if err := topics.check(t.Topic); err != nil {
+		return spec, err
+	}
 	// Of the cluster's own topics the controller knows best.
-	if other := s.Directory.Topics().ByName[t.Topic]; other != nil && (other.Followed() || shadowindex.IsInternal(other.ID)) {
+	if other := topics.ByName[t.Topic]; other != nil && (other.Followed() || shadowindex.IsInternal(other.ID)) {
 		return spec, controller.ErrTopicExists
 	}
 	if err := topicconfig.CheckNewName(t.Topic); t.Topic == quorumTopic {
@@ -159,7 +167,7 @@ func (s *Server) createPartitions(ctx context.Context, req *kmsg.CreatePartition
 	ctx, cancel := withTimeout(ctx, req.TimeoutMillis)
 	defer cancel()
 	stale := s.Directory.Controller.Sync(ctx)
-	resp, topics, asked := kmsg.NewPtrCreatePartitionsResponse(), s.Directory.Topics(), map[string]int{}
+	resp, topics, asked := kmsg.NewPtrCreatePartitionsResponse(), scopeOf(ctx, access.Alter), map[string]int{}
 	for _, t := range req.Topics {
 		asked[t.Topic]++
 	}
@@ -189,7 +197,7 @@ func (s *Server) createPartitions(ctx context.Context, req *kmsg.CreatePartition
 	return resp
 }
 
-func newGrowth(topics *directory.Topics, req kmsg.CreatePartitionsRequestTopic) (controller.Growth, error) {
+func newGrowth(topics *scope, req kmsg.CreatePartitionsRequestTopic) (controller.Growth, error) {
 	t, err := userTopic(byName(topics, req.Topic))
 	if err != nil {
 		return controller.Growth{}, err
@@ -211,46 +219,52 @@ type deletion struct {
 	id    shadowindex.ID
 }
 
-func (d deletion) find(topics *directory.Topics) (*directory.Topic, error) {
-	ref := byID(topics, d.id)
-	if d.named {
-		ref = byName(topics, d.name)
-	}
-	if d.named == (d.id != shadowindex.ID{}) {
+func (d deletion) find(topics *scope) (*directory.Topic, error) {
+	switch {
+	case d.named == (d.id != shadowindex.ID{}):
 		return nil, refuse(kerr.InvalidRequest, "give either a topic's name or its ID")
+	case !d.named:
+		return userTopic(byID(topics, d.id))
+	case topics.ByName[d.name] == nil && topics.has(access.Describe, access.Topic(d.name)):
+		return nil, kerr.UnknownTopicOrPartition
 	}
-	return userTopic(ref)
+	return userTopic(byName(topics, d.name))
 }
 
 func (s *Server) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
 	ctx, cancel := withTimeout(ctx, req.TimeoutMillis)
 	defer cancel()
 	stale := s.Directory.Controller.Sync(ctx)
-	resp, topics, asked := kmsg.NewPtrDeleteTopicsResponse(), s.Directory.Topics(), map[deletion]int{}
+	resp, topics, asked := kmsg.NewPtrDeleteTopicsResponse(), scopeOf(ctx, access.Delete).or(access.Delete), map[deletion]int{}
 	for i := range req.TopicNames {
 		req.Topics = append(req.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &req.TopicNames[i]})
 	}
-	var deletions []deletion
+	type finding struct {
+		deletion
+		topic *directory.Topic
+		err   error
+	}
+	var findings []finding
 	for _, t := range req.Topics {
 		d := deletion{id: t.TopicID, named: t.Topic != nil}
 		if d.named {
 			d.name = *t.Topic
 		}
 		// A topic that is given by name and by ID is given twice.
-		if found, err := d.find(topics); err == nil {
+		found, err := d.find(topics)
+		if err == nil {
 			d = deletion{id: found.ID}
 		}
 		if asked[d]++; asked[d] == 1 {
-			deletions = append(deletions, d)
+			findings = append(findings, finding{d, found, err})
 			resp.Topics = append(resp.Topics, kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID})
 		}
 	}
 	var ids []shadowindex.ID
 	var outs []*kmsg.DeleteTopicsResponseTopic
-	for i, d := range deletions {
-		out := &resp.Topics[i]
-		t, err := d.find(topics)
-		if asked[d] > 1 {
+	for i, f := range findings {
+		out, t, err := &resp.Topics[i], f.topic, f.err
+		if asked[f.deletion] > 1 {
 			err = errNamedTwice
 		}
 		err = cmp.Or(stale, err)

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/coordinator"
 	"shadowlog/broker/shard"
 	"shadowlog/broker/txn"
@@ -47,7 +48,10 @@ func transactionCode(err error, knowsFenced bool) int16 {
 // maxTransactionalID is what the versions before the flexible ones can carry.
 const maxTransactionalID = 1<<15 - 1
 
-func (s *Server) coordinatorOf(transactionalID string) (*txn.Coordinator, error) {
+func (s *Server) coordinatorOf(ctx context.Context, op access.Operation, transactionalID string) (*txn.Coordinator, error) {
+	if err := need(ctx, op, access.Transaction(transactionalID)); err != nil {
+		return nil, err
+	}
 	if transactionalID == "" || len(transactionalID) > maxTransactionalID {
 		return nil, kerr.InvalidRequest
 	}
@@ -62,7 +66,15 @@ func (s *Server) initProducerID(ctx context.Context, req *kmsg.InitProducerIDReq
 }
 
 func (s *Server) newProducer(ctx context.Context, req *kmsg.InitProducerIDRequest) (batch.Producer, error) {
+	var denial error
+	if r := rightsOf(ctx); req.TransactionalID != nil {
+		denial = r.need(access.Write, access.Transaction(*req.TransactionalID))
+	} else if !r.AllowsSomeTopic(r.conn.session.Caller, access.Write) {
+		denial = r.need(access.IdempotentWrite, access.Cluster)
+	}
 	switch timeout := time.Duration(req.TransactionTimeoutMillis) * time.Millisecond; {
+	case denial != nil:
+		return batch.NoProducer, denial
 	case (req.ProducerID == -1) != (req.ProducerEpoch == -1):
 		return batch.NoProducer, kerr.InvalidRequest
 	case req.TransactionalID == nil:
@@ -76,7 +88,7 @@ func (s *Server) newProducer(ctx context.Context, req *kmsg.InitProducerIDReques
 	case *req.TransactionalID != "" && (timeout <= 0 || timeout > txn.MaxTimeout):
 		return batch.NoProducer, kerr.InvalidTransactionTimeout
 	}
-	c, err := s.coordinatorOf(*req.TransactionalID)
+	c, err := s.coordinatorOf(ctx, access.Write, *req.TransactionalID)
 	if err != nil {
 		return batch.NoProducer, err
 	}
@@ -84,7 +96,7 @@ func (s *Server) newProducer(ctx context.Context, req *kmsg.InitProducerIDReques
 }
 
 func (s *Server) addToTransaction(ctx context.Context, id string, by batch.Producer, partitions []shadowindex.PartitionID) error {
-	c, err := s.coordinatorOf(id)
+	c, err := s.coordinatorOf(ctx, access.Write, id)
 	if err == nil {
 		_, err = c.Admit(ctx, id, by, partitions, true)
 	}
@@ -93,7 +105,7 @@ func (s *Server) addToTransaction(ctx context.Context, id string, by batch.Produ
 
 // addPartitionsToTxn adds all of the partitions or none.
 func (s *Server) addPartitionsToTxn(ctx context.Context, req *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
-	resp, topics := kmsg.NewPtrAddPartitionsToTxnResponse(), s.Directory.Topics()
+	resp, topics := kmsg.NewPtrAddPartitionsToTxnResponse(), scopeOf(ctx, access.Write).after(need(ctx, access.Write, access.Transaction(req.TransactionalID)))
 	var partitions []shadowindex.PartitionID
 	var err error
 	for _, t := range req.Topics {
@@ -107,7 +119,7 @@ func (s *Server) addPartitionsToTxn(ctx context.Context, req *kmsg.AddPartitions
 		}
 		resp.Topics = append(resp.Topics, out)
 	}
-	if err == nil {
+	if err == nil && topics.denial == nil {
 		err = s.addToTransaction(ctx, req.TransactionalID, batch.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, partitions)
 	}
 	for _, t := range resp.Topics {
@@ -124,16 +136,26 @@ func offsetsPartition(group string) []shadowindex.PartitionID {
 	return []shadowindex.PartitionID{{Topic: coordinator.Offsets.ID, Number: coordinator.PartitionOf(group)}}
 }
 
+func mayCommitInTransaction(ctx context.Context, transactionalID, group string) error {
+	if err := need(ctx, access.Write, access.Transaction(transactionalID)); err != nil {
+		return err
+	}
+	return need(ctx, access.Read, access.Group(group))
+}
+
 func (s *Server) addOffsetsToTxn(ctx context.Context, req *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
 	resp := kmsg.NewPtrAddOffsetsToTxnResponse()
-	err := s.addToTransaction(ctx, req.TransactionalID, batch.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, offsetsPartition(req.Group))
+	err := mayCommitInTransaction(ctx, req.TransactionalID, req.Group)
+	if err == nil {
+		err = s.addToTransaction(ctx, req.TransactionalID, batch.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, offsetsPartition(req.Group))
+	}
 	resp.ErrorCode = transactionCode(err, req.Version >= fencedSince)
 	return resp
 }
 
 func (s *Server) endTxn(ctx context.Context, req *kmsg.EndTxnRequest) *kmsg.EndTxnResponse {
 	resp, next := kmsg.NewPtrEndTxnResponse(), batch.NoProducer
-	c, err := s.coordinatorOf(req.TransactionalID)
+	c, err := s.coordinatorOf(ctx, access.Write, req.TransactionalID)
 	if err == nil {
 		next, err = c.End(ctx, req.TransactionalID, batch.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, req.Commit, req.Version >= bumpSince)
 	}
@@ -162,12 +184,9 @@ func (s *Server) admitEntrants(ctx context.Context, req *kmsg.ProduceRequest, en
 		}
 		var t coordinator.Transaction
 		var err error
-		switch {
-		case req.TransactionID == nil:
-			err = refuse(kerr.TransactionalIDAuthorizationFailed, "the batch is transactional, and the request has no transactional ID")
-		case len(byProducer) > 1:
+		if len(byProducer) > 1 {
 			err = refuse(kerr.InvalidProducerIDMapping, "the request has transactional batches of more than one producer")
-		default:
+		} else {
 			t, err = s.Transactions.Admit(ctx, *req.TransactionID, by, partitions, req.Version >= implicitAddSince)
 		}
 		for _, e := range entrants {

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/shard"
 	"shadowlog/broker/txn"
@@ -21,7 +22,10 @@ import (
 func (s *Server) writeTxnMarkers(ctx context.Context, req *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
 	ctx, cancel := context.WithTimeout(ctx, defaultTimeout)
 	defer cancel()
-	resp, topics := kmsg.NewPtrWriteTxnMarkersResponse(), s.Directory.Topics()
+	resp, topics := kmsg.NewPtrWriteTxnMarkersResponse(), scopeOf(ctx, access.Alter).or(access.Alter)
+	if !topics.granted {
+		topics = clusterScope(ctx, access.ClusterAction)
+	}
 	for _, m := range req.Markers {
 		marker := batch.Marker{Producer: batch.Producer{ID: m.ProducerID, Epoch: m.ProducerEpoch}, CoordinatorEpoch: m.CoordinatorEpoch}
 		out := kmsg.WriteTxnMarkersResponseMarker{ProducerID: m.ProducerID}
@@ -48,8 +52,8 @@ func (s *Server) writeTxnMarkers(ctx context.Context, req *kmsg.WriteTxnMarkersR
 // maxDescribedProducers bounds a DescribeProducers reply.
 const maxDescribedProducers = 500_000
 
-func (s *Server) describeProducers(_ context.Context, req *kmsg.DescribeProducersRequest) *kmsg.DescribeProducersResponse {
-	resp, topics, room := kmsg.NewPtrDescribeProducersResponse(), s.Directory.Topics(), maxDescribedProducers
+func (s *Server) describeProducers(ctx context.Context, req *kmsg.DescribeProducersRequest) *kmsg.DescribeProducersResponse {
+	resp, topics, room := kmsg.NewPtrDescribeProducersResponse(), scopeOf(ctx, access.Read), maxDescribedProducers
 	for _, t := range req.Topics {
 		answers := make([]kmsg.DescribeProducersResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.DescribeProducersResponseTopic{Topic: t.Topic, Partitions: answers})
@@ -98,10 +102,10 @@ func describeProducer(p shard.Producer) kmsg.DescribeProducersResponseTopicParti
 }
 
 func (s *Server) describeTransactions(ctx context.Context, req *kmsg.DescribeTransactionsRequest) *kmsg.DescribeTransactionsResponse {
-	resp, topics := kmsg.NewPtrDescribeTransactionsResponse(), s.Directory.Topics()
+	resp, topics := kmsg.NewPtrDescribeTransactionsResponse(), rightsOf(ctx)
 	for _, id := range req.TransactionalIDs {
 		var r *txn.Record
-		c, err := s.coordinatorOf(id)
+		c, err := s.coordinatorOf(ctx, access.Describe, id)
 		if err == nil {
 			r, err = c.Describe(ctx, id)
 		}
@@ -115,10 +119,10 @@ func (s *Server) describeTransactions(ctx context.Context, req *kmsg.DescribeTra
 	return resp
 }
 
-func namePartitions(topics *directory.Topics, sorted []shadowindex.PartitionID) (named []kmsg.DescribeTransactionsResponseTransactionStateTopic) {
+func namePartitions(topics rights, sorted []shadowindex.PartitionID) (named []kmsg.DescribeTransactionsResponseTransactionStateTopic) {
 	for i, id := range sorted {
 		t := topics.ByID[id.Topic]
-		if t == nil {
+		if t == nil || !topics.has(access.Describe, access.Topic(t.Name)) {
 			continue
 		}
 		if i == 0 || sorted[i-1].Topic != id.Topic {
@@ -134,7 +138,7 @@ func namePartitions(topics *directory.Topics, sorted []shadowindex.PartitionID) 
 var unusedStates = []string{"Dead", "PrepareEpochFence"}
 
 func (s *Server) listTransactions(ctx context.Context, req *kmsg.ListTransactionsRequest) *kmsg.ListTransactionsResponse {
-	resp := kmsg.NewPtrListTransactionsResponse()
+	resp, may := kmsg.NewPtrListTransactionsResponse(), rightsOf(ctx)
 	for _, name := range req.StateFilters {
 		if !slices.Contains(txn.StateNames, name) && !slices.Contains(unusedStates, name) {
 			resp.UnknownStateFilters = append(resp.UnknownStateFilters, name)
@@ -153,7 +157,7 @@ func (s *Server) listTransactions(ctx context.Context, req *kmsg.ListTransaction
 			break
 		}
 		for id, r := range records {
-			if wanted(id, r) {
+			if wanted(id, r) && may.has(access.Describe, access.Transaction(id)) {
 				resp.TransactionStates = append(resp.TransactionStates,
 					kmsg.ListTransactionsResponseTransactionState{TransactionalID: id, ProducerID: r.Producer.ID, TransactionState: r.State.String()})
 			}

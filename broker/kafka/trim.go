@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"shadowlog/broker/directory"
+	"shadowlog/broker/access"
 	"shadowlog/broker/shard"
 )
 
@@ -20,7 +20,7 @@ type trims struct {
 func (s *Server) deleteRecords(ctx context.Context, req *kmsg.DeleteRecordsRequest) *kmsg.DeleteRecordsResponse {
 	ctx, cancel := withTimeout(ctx, req.TimeoutMillis)
 	defer cancel()
-	resp, topics, byShard := kmsg.NewPtrDeleteRecordsResponse(), s.Directory.Topics(), map[*shard.Shard]trims{}
+	resp, topics, byShard := kmsg.NewPtrDeleteRecordsResponse(), scopeOf(ctx, access.Delete), map[*shard.Shard]trims{}
 	for _, t := range req.Topics {
 		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.DeleteRecordsResponseTopic{Topic: t.Topic, Partitions: answers})
@@ -46,7 +46,7 @@ func (s *Server) deleteRecords(ctx context.Context, req *kmsg.DeleteRecordsReque
 	return resp
 }
 
-func (s *Server) newTrim(topics *directory.Topics, topic string, part kmsg.DeleteRecordsRequestTopicPartition) (*shard.Shard, shard.Trim, error) {
+func (s *Server) newTrim(topics *scope, topic string, part kmsg.DeleteRecordsRequestTopicPartition) (*shard.Shard, shard.Trim, error) {
 	place, err := ownPlace(topics, topic, part.Partition)
 	if err == nil {
 		_, err = userTopic(byName(topics, topic))

@@ -199,6 +199,29 @@ var versionChecks = map[kmsg.Key]func(*testing.T, versioned, int16){
 		resp := askAt[*kmsg.ListConfigResourcesResponse](t, c.Client, version, &kmsg.ListConfigResourcesRequest{ResourceTypes: []int8{4}})
 		equal(t, "brokers, which version 0 cannot ask for", len(resp.ConfigResources), int(version))
 	},
+	kmsg.SASLHandshake: func(t *testing.T, c versioned, version int16) {
+		resp := askAt[*kmsg.SASLHandshakeResponse](t, c.Client, version, &kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"})
+		hasCode(t, "without --auth", resp.ErrorCode, kerr.IllegalSaslState)
+	},
+	kmsg.SASLAuthenticate: func(t *testing.T, c versioned, version int16) {
+		hasCode(t, "without --auth", askAt[*kmsg.SASLAuthenticateResponse](t, c.Client, version, &kmsg.SASLAuthenticateRequest{}).ErrorCode, kerr.IllegalSaslState)
+	},
+	kmsg.AlterUserSCRAMCredentials: func(t *testing.T, c versioned, version int16) {
+		hasCode(t, "set", askAt[*kmsg.AlterUserSCRAMCredentialsResponse](t, c.Client, version, brokertest.UserRequest("bob", "secret")).Results[0].ErrorCode, nil)
+	},
+	kmsg.DescribeUserSCRAMCredentials: func(t *testing.T, c versioned, version int16) {
+		c.AddUser("alice")
+		resp := askAt[*kmsg.DescribeUserSCRAMCredentialsResponse](t, c.Client, version, &kmsg.DescribeUserSCRAMCredentialsRequest{})
+		equal(t, "credentials", len(resp.Results[0].CredentialInfos), 2)
+	},
+	kmsg.AlterClientQuotas: func(t *testing.T, c versioned, version int16) {
+		resp := askAt[*kmsg.AlterClientQuotasResponse](t, c.Client, version, brokertest.QuotaRequest("bob", "producer_byte_rate", 5))
+		hasCode(t, "set", resp.Entries[0].ErrorCode, nil)
+	},
+	kmsg.DescribeClientQuotas: func(t *testing.T, c versioned, version int16) {
+		c.SetQuota("alice", "consumer_byte_rate", 7)
+		equal(t, "rate", askAt[*kmsg.DescribeClientQuotasResponse](t, c.Client, version, &kmsg.DescribeClientQuotasRequest{}).Entries[0].Values[0].Value, 7)
+	},
 	kmsg.DescribeACLs: func(t *testing.T, c versioned, version int16) {
 		hasCode(t, "describe", askAt[*kmsg.DescribeACLsResponse](t, c.Client, version, &kmsg.DescribeACLsRequest{}).ErrorCode, kerr.SecurityDisabled)
 	},

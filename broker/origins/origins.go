@@ -8,7 +8,6 @@ package origins
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -205,51 +204,63 @@ func (s *Set) Refresh(ctx context.Context) error {
 	return looks.Wait()
 }
 
-// Topics calls add for each followed topic, with the name that it has here. Those followed singly come first.
-func (s *Set) Topics(follows map[string]shadowindex.Follow, add func(*shadowindex.Topic, *Origin)) {
-	byName := map[*Origin]map[string]*shadowindex.Topic{}
+// Followed is a topic of an origin.
+type Followed struct {
+	// Topic has the name that it has here, and Original the origin's.
+	Topic    *shadowindex.Topic
+	Original string
+	Origin   *Origin
+	// Access is from the same catalog as the topic.
+	Access *shadowindex.Access
+}
+
+// Topics calls add for each followed topic. Those followed singly come first. It returns the rules of the origin that is
+// followed whole.
+func (s *Set) Topics(follows map[string]shadowindex.Follow, add func(Followed)) (whole shadowindex.Access) {
+	byName := map[*Origin]map[string]Followed{}
 	for _, o := range s.All() {
-		byName[o] = map[string]*shadowindex.Topic{}
-		for _, t := range o.Catalog().Topics {
+		catalog := o.Catalog()
+		if byName[o] = map[string]Followed{}; o == s.whole {
+			whole = catalog.Access
+		}
+		for _, t := range catalog.Topics {
 			// A read replica has its own groups and transactions.
 			if !shadowindex.IsInternal(t.ID) {
-				byName[o][t.Name] = t
+				byName[o][t.Name] = Followed{t, t.Name, o, &catalog.Access}
 			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(follows)) {
-		if o := s.At(follows[name].URL); byName[o][follows[name].Topic] != nil {
-			renamed := *byName[o][follows[name].Topic]
-			renamed.Name = name
-			add(&renamed, o)
+		if f, found := byName[s.At(follows[name].URL)][follows[name].Topic]; found {
+			f.Topic = new(*f.Topic)
+			f.Topic.Name = name
+			add(f)
 		}
 	}
-	for name, t := range byName[s.whole] {
+	for name, f := range byName[s.whole] {
 		if _, taken := follows[name]; !taken && s.opts.Filter.Picks(name) {
-			add(t, s.whole)
+			add(f)
 		}
 	}
+	return whole
 }
 
-// ErrNoTopic means that an origin has no topic of the name.
-var ErrNoTopic = errors.New("the bucket has no topic")
-
-// Look returns a topic as the bucket at a URL has it now, and the cluster that wrote that.
-func (s *Set) Look(ctx context.Context, from shadowindex.Follow) (*shadowindex.Topic, tiering.Source, error) {
+// Look returns a topic as the bucket at a URL has it now.
+func (s *Set) Look(ctx context.Context, from shadowindex.Follow) (*shadowindex.Topic, error) {
 	store, err := s.opts.Open(ctx, from.URL)
 	if err != nil {
-		return nil, tiering.Source{}, err
+		return nil, err
 	}
 	source, err := tiering.Newest(ctx, s.Use.Meter(store))
 	if err != nil {
-		return nil, source, err
+		return nil, err
 	}
 	catalog, err := source.Catalog(ctx, tiering.ToEnd)
 	if err != nil {
-		return nil, source, err
+		return nil, err
 	}
 	if t := catalog.Named(from.Topic); t != nil && !shadowindex.IsInternal(t.ID) {
-		return t, source, nil
+		return t, nil
 	}
-	return nil, source, fmt.Errorf("%w %.300q: 'shadowlog bucket inspect' lists them", ErrNoTopic, from.Topic)
+	return nil, fmt.Errorf("the bucket has no topic %.300q: 'shadowlog bucket inspect' lists them", from.Topic)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"shadowlog/broker/access"
 	"shadowlog/shadowindex"
 	"shadowlog/tiering"
 )
@@ -79,6 +80,16 @@ func (o *opening) takeIn(r *Replica) error {
 	maps.Copy(follows, r.Catalog.Follows)
 	maps.DeleteFunc(follows, func(_ string, from shadowindex.Follow) bool { return from.URL == r.Origin })
 	o.contents.Follows = follows
+	var own []string
+	for name, from := range r.Catalog.Follows {
+		if from.URL != r.Origin {
+			own = append(own, name)
+		}
+	}
+	for _, t := range OwnTopics(r.Catalog.Contents) {
+		own = append(own, t.Name)
+	}
+	o.contents.Access = access.Promoted(o.contents.Access, r.Catalog.Access, own)
 
 	homes, changes := o.homesFor(r), map[shadowindex.ChainID][]shadowindex.Change{}
 	for id, was := range r.Catalog.Topics {

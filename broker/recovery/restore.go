@@ -65,6 +65,8 @@ func (r Restore) Prepare(ctx context.Context, plan tiering.RestorePlan) (next sh
 	r.Logger.Info("restoring", "cluster", next.Cluster, "incarnation", next.Number, "topics", len(plan.Catalog.Topics),
 		"as_of", plan.Heard().UTC(), "records_left_out", plan.LeftOut())
 	o := &opening{next: next, contents: plan.Catalog.Clone(), shards: map[shadowindex.ChainID]*shadowindex.Shard{}, additions: map[shadowindex.ChainID][]addition{}}
+	// The catalog may have been taken back to agree with the shards, which must not bring back a revoked right.
+	o.contents.Access = plan.Ends.Catalog.Access
 	for id, s := range plan.Shards {
 		o.shards[id] = s.Clone()
 	}

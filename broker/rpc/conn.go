@@ -165,8 +165,8 @@ func (c *Conn) write() {
 		for _, f := range batch {
 			vector = append(append(vector, f.head[:]), f.parts...)
 		}
-		if unsent := net.Buffers(vector); open && len(batch) > 0 {
-			if _, err := unsent.WriteTo(c.socket); err != nil {
+		if open && len(batch) > 0 {
+			if err := buffer.Send(c.socket, vector); err != nil {
 				c.close(err)
 			}
 			c.spoke.Store(true)

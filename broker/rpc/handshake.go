@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"syscall"
 	"time"
 
 	"shadowlog/internal/codec"
@@ -170,6 +171,9 @@ func (n *Network) shake(ctx context.Context, address string, why purpose) (net.C
 	err = exchange(ctx, socket, func() (err error) {
 		if _, err = socket.Write(ours.encode()); err == nil {
 			theirs, err = readGreeting(socket)
+		}
+		if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+			err = fmt.Errorf("it hung up (%w), as a node does that has the --rpc-tls flags if this one lacks them", err)
 		}
 		return err
 	})

@@ -17,12 +17,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"shadowlog/broker/limit"
 	"shadowlog/internal/wake"
 	"shadowlog/shadowindex"
 )
 
 const (
-	maxInbound  = 4096
+	// MaxInbound is the most connections from other nodes, each of which makes six.
+	MaxInbound  = 1024
 	maxHandlers = 4096
 	acceptRetry = 50 * time.Millisecond
 	// Silence is counted in ticks, not by the clock, so that a pause of this process is not blamed on its peers.
@@ -42,6 +44,11 @@ var (
 // Dialer opens a connection.
 type Dialer func(ctx context.Context, address string) (net.Conn, error)
 
+// DialTCP is the usual Dialer.
+func DialTCP(ctx context.Context, address string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "tcp", address)
+}
+
 // Options configure a Network.
 type Options struct {
 	Self Hello
@@ -60,8 +67,9 @@ type Network struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	routes            [1 << 8]atomic.Pointer[route]
-	inbound, handlers slots
+	routes   [1 << 8]atomic.Pointer[route]
+	inbound  *limit.Gate
+	handlers slots
 
 	mu    sync.Mutex
 	self  Hello
@@ -87,13 +95,11 @@ func (s slots) free() { <-s }
 func Serve(listener net.Listener, opts Options) *Network {
 	n := &Network{
 		dial: opts.Dial, logger: opts.Logger, listener: listener, self: opts.Self,
-		inbound: make(slots, maxInbound), handlers: make(slots, maxHandlers),
+		inbound: limit.NewGate(MaxInbound), handlers: make(slots, maxHandlers),
 		peers: map[int32]*peer{}, conns: map[*Conn]struct{}{},
 	}
 	if n.dial == nil {
-		n.dial = func(ctx context.Context, address string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "tcp", address)
-		}
+		n.dial = DialTCP
 	}
 	if n.logger == nil {
 		n.logger = slog.New(slog.DiscardHandler)
@@ -145,23 +151,28 @@ func (n *Network) accept() {
 			if !wake.Sleep(n.ctx, acceptRetry) {
 				return
 			}
-		case !n.inbound.take():
-			_ = socket.Close()
 		default:
-			n.running.Go(func() {
-				defer n.inbound.free()
-				c, err := n.welcome(socket)
-				if err != nil {
-					n.logger.Debug("refused a connection", "from", socket.RemoteAddr(), "error", err)
-				}
-				if c == nil {
-					_ = socket.Close()
-					return
-				}
-				<-c.ctx.Done()
-			})
+			if ticket := n.inbound.Enter(socket); ticket != nil {
+				n.running.Go(func() { n.attend(socket, ticket) })
+			} else {
+				_ = socket.Close()
+			}
 		}
 	}
+}
+
+func (n *Network) attend(socket net.Conn, ticket *limit.Ticket) {
+	defer ticket.Leave()
+	c, err := n.welcome(socket)
+	if err != nil {
+		n.logger.Debug("refused a connection", "from", socket.RemoteAddr(), "error", err)
+	}
+	if c == nil {
+		_ = socket.Close()
+		return
+	}
+	ticket.Keep(true)
+	<-c.ctx.Done()
 }
 
 func (n *Network) watch() {

@@ -4,12 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"strings"
 	"time"
 
@@ -20,13 +20,15 @@ import (
 )
 
 const (
-	adminVariable = variablePrefix + "ADMIN"
 	adminTimeout  = 20 * time.Second
 	maxAdminReply = 256 << 20
 )
 
 // adminClient talks to any one node's HTTP listener.
-type adminClient struct{ address string }
+type adminClient struct {
+	address string
+	credentials
+}
 
 // newGroup returns a command that only has others below it.
 func newGroup(name, short string) *cobra.Command {
@@ -36,18 +38,46 @@ func newGroup(name, short string) *cobra.Command {
 // group is newGroup for commands that talk to a node.
 func (c *adminClient) group(name, short string) *cobra.Command {
 	cmd := newGroup(name, short)
-	cmd.PersistentFlags().StringVar(&c.address, "admin", cmp.Or(os.Getenv(adminVariable), broker.DefaultConfig().HTTPListen),
-		"any node's --http-listen `address`, or "+adminVariable)
+	textFlag(cmd.PersistentFlags(), &c.address, "admin", broker.DefaultConfig().HTTPListen, "any node's --http-listen `address`")
+	c.addFlags(cmd.PersistentFlags())
 	return cmd
+}
+
+func (c *adminClient) newRequest(ctx context.Context, method, path string, body []byte) (*http.Request, error) {
+	if err := c.load(); err != nil {
+		return nil, err
+	}
+	base := strings.TrimSuffix(c.address, "/")
+	if named := strings.Contains(base, "://"); !named && c.config != nil {
+		base = "https://" + base
+	} else if !named {
+		base = "http://" + base
+	}
+	req, err := http.NewRequestWithContext(ctx, method, base+path, bytes.NewReader(body))
+	switch {
+	case strings.Contains(base, "@"):
+		return nil, errors.New("--admin holds a user or password: give --user and --password-file instead")
+	case err != nil:
+		return nil, fmt.Errorf("--admin %q is not an address: write host:port", c.address)
+	case c.token != "":
+		req.Header.Set("Authorization", "Bearer "+c.token)
+	case c.user != "":
+		req.SetBasicAuth(c.user, c.password)
+	}
+	req.Close = true
+	return req, nil
 }
 
 // send gives read the body of a reply of 200. If that reports false, the reply was not a node's.
 func (c *adminClient) send(ctx context.Context, method, path string, body []byte, read func(*json.Decoder) bool) error {
-	req, err := http.NewRequestWithContext(ctx, method, "http://"+strings.TrimSuffix(strings.TrimPrefix(c.address, "http://"), "/")+path, bytes.NewReader(body))
+	req, err := c.newRequest(ctx, method, path, body)
 	if err != nil {
-		return fmt.Errorf("--admin %q is not an address: write host:port", c.address)
+		return err
 	}
-	resp, err := http.DefaultClient.Do(req)
+	resp, err := (&http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: c.config}}).Do(req)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return fmt.Errorf("cannot trust the node at %s (%w): check --ca", c.address, errors.Unwrap(err))
+	}
 	if err != nil {
 		return fmt.Errorf("cannot reach a node at %s (%w): give --admin the --http-listen address of one that is up", c.address, errors.Unwrap(err))
 	}
@@ -56,10 +86,12 @@ func (c *adminClient) send(ctx context.Context, method, path string, body []byte
 	switch {
 	case resp.StatusCode == http.StatusOK && read(reply):
 		return nil
+	case resp.StatusCode == http.StatusUnauthorized && reply.Decode(&failure) == nil:
+		return fmt.Errorf("%s: check --user, --token-file or --cert", printable(failure.Error))
 	case reply.Decode(&failure) == nil && failure.Error != "":
 		return errors.New(printable(failure.Error))
 	}
-	return fmt.Errorf("%s is not a node's HTTP listener (it answered %s): check --admin", c.address, resp.Status)
+	return fmt.Errorf("%s is not a node's HTTP listener (it answered %s): check --admin, and --tls", c.address, resp.Status)
 }
 
 // ask makes a short request. Sound tells a node's reply from any other JSON.

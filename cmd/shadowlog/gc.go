@@ -4,6 +4,8 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+
+	"shadowlog/broker"
 )
 
 const (
@@ -27,4 +29,12 @@ func paceGC() {
 	debug.SetGCPercent(gcPercent(live[0].Value.Uint64()))
 	// An object with a pointer is never batched with others, so the next collection frees it.
 	runtime.AddCleanup(new(*byte), func(struct{}) { paceGC() }, struct{}{})
+}
+
+// limitHeap has the collector work harder near the limit. The rest is for the program's code, and the kernel's share.
+func limitHeap(memory int64) {
+	if memory == broker.Auto {
+		memory = broker.AvailableMemory()
+	}
+	debug.SetMemoryLimit(memory / 100 * 80)
 }

@@ -65,7 +65,7 @@ func TestListShowsEachNodeAndWhetherItIsDown(t *testing.T) {
 	}
 
 	var nodes admin.Nodes
-	t.Setenv(adminVariable, "http://"+c.Nodes[1].Info().HTTP+"/")
+	t.Setenv(variableOf("admin"), "http://"+c.Nodes[1].Info().HTTP+"/")
 	out, err := tryNode(t, "list", "--json")
 	if err != nil || json.Unmarshal([]byte(out), &nodes) != nil || nodes.Self != 1 || len(nodes.Nodes) != 3 {
 		t.Errorf("want node 1's list of three as JSON, got %q, %v", out, err)

@@ -140,7 +140,7 @@ func readPairs(path string) ([]*yaml.Node, error) {
 
 func setFromNode(flag *pflag.Flag, node *yaml.Node) error {
 	_, isList := flag.Value.(pflag.SliceValue)
-	isList = isList || flag.Value.Type() == addressesType
+	isList = isList || flag.Value.Type() == addressesType || flag.Value.Type() == principalsType
 	var value string
 	var items []string
 	var on bool
@@ -149,6 +149,8 @@ func setFromNode(flag *pflag.Flag, node *yaml.Node) error {
 		return fmt.Errorf("%s has no value: give one, or remove the line", flag.Name)
 	case flag.Value.Type() == "bool" && node.Decode(&on) == nil: // YAML also has yes and no
 		value = fmt.Sprint(on)
+	case flag.Value.Type() == principalsType && node.Decode(&items) == nil:
+		value = strings.Join(items, ";")
 	case isList && node.Decode(&items) == nil:
 		value = strings.Join(items, ",")
 	case isList && node.Decode(&value) != nil:
@@ -168,3 +170,12 @@ const addressesType = "addresses"
 func (a *addresses) Set(list string) error { *a = addresses(list); return nil }
 func (a *addresses) String() string        { return string(*a) }
 func (*addresses) Type() string            { return addressesType }
+
+// principals is like addresses, with semicolons, since a certificate's subject has commas.
+type principals string
+
+const principalsType = "principals"
+
+func (p *principals) Set(list string) error { *p = principals(list); return nil }
+func (p *principals) String() string        { return string(*p) }
+func (*principals) Type() string            { return principalsType }

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"math"
+	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -37,3 +38,25 @@ func (s *size) String() string {
 }
 
 func (*size) Type() string { return "size" }
+
+// number is a count that the node can pick by itself.
+type number int
+
+func (n *number) Set(text string) error {
+	value, err := strconv.ParseUint(text, 10, 31)
+	if *n = number(value); text == "auto" {
+		*n = broker.Auto
+	} else if err != nil {
+		return errors.New("write a whole number, or auto")
+	}
+	return nil
+}
+
+func (n *number) String() string {
+	if *n == broker.Auto {
+		return "auto"
+	}
+	return strconv.Itoa(int(*n))
+}
+
+func (*number) Type() string { return "number" }

@@ -90,13 +90,41 @@ func (s *settings) addFlags(f *pflag.FlagSet) {
 	f.IntVar(&s.Shards, "shards", s.Shards, "shards that this node should lead, by default one a core")
 	f.BoolVar(&s.AutoCreateTopics, "auto-create-topics", s.AutoCreateTopics, "create a topic on first use, except on a read replica")
 	f.Int32Var(&s.DefaultPartitions, "default-partitions", s.DefaultPartitions, "`number` of partitions for a topic that asks for none")
+	f.Var((*size)(&s.Memory), "memory", "memory that the node keeps within; auto is its container's limit, or else half of the machine's")
+	f.Var((*number)(&s.MaxConnections), "max-connections", "most Kafka connections; auto is 10000, or fewer if memory or files are short")
+	f.DurationVar(&s.IdleTimeout, "idle-timeout", s.IdleTimeout, "how long a Kafka connection may go without a request")
+	s.addSecurityFlags(f)
 	f.DurationVar(&s.shutdownTimeout, "shutdown-timeout", 10*time.Second, "longest wait for the bucket when stopping")
 	f.TextVar(&s.logLevel, "log-level", slog.LevelInfo, "`level`: debug, info, warn or error")
+}
+
+func (s *settings) addSecurityFlags(f *pflag.FlagSet) {
+	f.StringVar(&s.TLSCert, "tls-cert", "", "PEM `file` with the certificate of the Kafka and HTTP listeners; it turns TLS on")
+	f.StringVar(&s.TLSKey, "tls-key", "", "PEM `file` with its key")
+	f.StringVar(&s.TLSClientCA, "tls-client-ca", "", "PEM `file` with the authorities of clients' certificates; it turns mutual TLS on")
+	f.StringVar(&s.Auth.PrincipalFrom, "tls-principal", s.Auth.PrincipalFrom, "`part` of a client's certificate that names it: subject or cn")
+	f.StringSliceVar(&s.Plaintext, "plaintext", nil, "`listeners` that go without TLS: names from --listen, or http")
+	f.StringVar(&s.RPCTLSCert, "rpc-tls-cert", "", "PEM `file` with the certificate that this node shows other nodes")
+	f.StringVar(&s.RPCTLSKey, "rpc-tls-key", "", "PEM `file` with its key")
+	f.StringVar(&s.RPCTLSCA, "rpc-tls-ca", "", "PEM `file` with the authority that signs this cluster's nodes, and nothing else")
+	f.StringSliceVar(&s.Auth.Mechanisms, "auth", nil, "`ways` to log in: scram-sha-512, scram-sha-256, plain, oauthbearer, mtls; it turns ACLs on for good")
+	f.StringSliceVar(&s.Anonymous, "anonymous", nil, "`listeners` whose clients need not log in, and are User:ANONYMOUS")
+	f.StringVar(&s.Auth.AdminPasswordFile, "admin-password-file", "", "`file` with the password of the superuser admin")
+	f.Var((*principals)(&s.Auth.Superusers), "superusers", "`users` that ACLs do not bind, with semicolons between them")
+	f.DurationVar(&s.Auth.ReauthAfter, "reauth-after", 0, "longest SASL session before a client must authenticate again (default: no limit)")
+	f.StringVar(&s.Auth.OIDC.Issuer, "oidc-issuer", "", "`URL` of the issuer of tokens")
+	f.StringVar(&s.Auth.OIDC.Audience, "oidc-audience", "", "`name` that a token's aud must have")
+	f.StringVar(&s.Auth.OIDC.Keys, "oidc-keys", "", "`URL or file` of the issuer's JSON Web Key Set (default: the one that the issuer names)")
+	f.StringVar(&s.Auth.OIDC.Claim, "oidc-claim", s.Auth.OIDC.Claim, "`claim` of a token that names its user")
+	f.StringVar(&s.AuditLog, "audit-log", "", "`file` for denials and admin actions, as lines of JSON (default: the node's log)")
 }
 
 func (s *settings) run(ctx context.Context, out io.Writer) error {
 	if os.Getenv("GOGC") == "" {
 		paceGC()
+	}
+	if os.Getenv("GOMEMLIMIT") == "" {
+		limitHeap(s.Memory)
 	}
 	running, stopListening := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stopListening()
@@ -117,7 +145,7 @@ func (s *settings) runOnce(ctx, running context.Context, out io.Writer) error {
 		}
 		return err
 	}
-	welcome(out, node.Info())
+	welcome(out, node.Info(), len(s.Auth.Mechanisms) > 0)
 	select {
 	case <-running.Done():
 		s.Logger.Info("stopping once leadership is handed over and the last records are archived; signal again to skip that")
@@ -134,16 +162,31 @@ func (s *settings) runOnce(ctx, running context.Context, out io.Writer) error {
 	return err
 }
 
-func welcome(out io.Writer, info broker.Info) {
-	text := fmt.Sprintf("Shadowlog is ready.\n\n  Kafka    %s\n  HTTP     http://%s (/ready, /metrics)\n  RPC      %s\n  Cluster  %s\n  Bucket   %s\n",
-		info.Kafka, info.HTTP, info.RPC, info.Cluster, info.Bucket)
+func welcome(out io.Writer, info broker.Info, authenticates bool) {
+	scheme := "http"
+	if info.HTTPTLS {
+		scheme = "https"
+	}
+	text := fmt.Sprintf("Shadowlog is ready.\n\n  Kafka    %s\n  HTTP     %s://%s (/ready, /metrics)\n  RPC      %s\n  Cluster  %s\n  Bucket   %s\n",
+		info.Kafka, scheme, info.HTTP, info.RPC, info.Cluster, info.Bucket)
 	if len(info.Listeners) > 1 {
 		text += fmt.Sprintf("  Clients  %s\n", info.Listeners)
 	}
 	if info.Origin != "" {
-		text += fmt.Sprintf("  Follows  %s\n\nTry it with any Kafka client:\n\n  kcat -b %s -L\n\n", info.Origin, info.Kafka)
-	} else {
+		text += fmt.Sprintf("  Follows  %s\n", info.Origin)
+	}
+	switch {
+	case authenticates:
+		text += "\nClients must log in. 'shadowlog user --help' and 'shadowlog acl --help' show how to let them.\n\n"
+	case info.KafkaTLS:
+		text += "\nClients must use TLS.\n\n"
+	case info.Origin != "":
+		text += fmt.Sprintf("\nTry it with any Kafka client:\n\n  kcat -b %s -L\n\n", info.Kafka)
+	default:
 		text += fmt.Sprintf("\nTry it with any Kafka client:\n\n  echo hello | kcat -b %s -P -t demo\n  kcat -b %[1]s -C -t demo -e\n\n", info.Kafka)
+	}
+	for _, warning := range info.Warnings {
+		text += "WARNING: " + warning + ".\n\n"
 	}
 	_, _ = io.WriteString(out, text)
 }

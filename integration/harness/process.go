@@ -111,7 +111,7 @@ type Server struct {
 	Kafka, HTTP string
 }
 
-var welcome = regexp.MustCompile(`(?m)^\s*Kafka +(\S+)\n\s*HTTP +http://(\S+) `)
+var welcome = regexp.MustCompile(`(?m)^\s*Kafka +(\S+)\n\s*HTTP +https?://(\S+) `)
 
 // StartArgs is the command line of a node on free loopback ports. Later flags override earlier ones.
 func StartArgs(dataDir string, args ...string) []string {

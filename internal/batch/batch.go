@@ -165,7 +165,9 @@ const NoTime = -1
 
 // Admit checks a batch from a producer, down to each record. Like Kafka, it corrects a header whose largest
 // timestamp is wrong, since time lookups rely on it, and lets a producer set a delete horizon.
-func (b Batch) Admit() (Summary, error) {
+func (b Batch) Admit() (Summary, error) { return b.admit(MaxDecompressed) }
+
+func (b Batch) admit(limit int64) (Summary, error) {
 	if err := b.Verify(); err != nil {
 		return Summary{}, err
 	}
@@ -175,7 +177,7 @@ func (b Batch) Admit() (Summary, error) {
 	sum := Summary{Min: math.MaxInt64, Max: NoTime}
 	next := int64(0)
 	inOrder := true
-	err := b.scan(skipKeys, func(r Record) bool {
+	err := b.scanWith(cursor{limit: limit}, func(r Record) bool {
 		if r.Time != NoTime {
 			sum.Min, sum.Max = min(sum.Min, r.Time), max(sum.Max, r.Time)
 		}

@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -55,7 +56,9 @@ type cursor struct {
 	unread []byte
 	total  int64 // bytes that have entered unread
 	keys   keyMode
-	err    error
+	// limit is the most that it decompresses, if that is less than MaxDecompressed.
+	limit int64
+	err   error
 
 	// These are set only for a compressed batch.
 	decompressor *decompressor
@@ -69,7 +72,11 @@ func (c *cursor) open(b Batch) (err error) {
 		c.unread, c.total = b[HeaderSize:], int64(len(b)-HeaderSize)
 		return nil
 	}
-	c.decompressor, c.window = acquireDecompressor(), buffer.Get(windowSize)
+	large := needsMuchMemory(b.Codec(), b[HeaderSize:])
+	if c.limit = cmp.Or(c.limit, MaxDecompressed); large && c.limit < MaxDecompressed {
+		return ErrTooLarge
+	}
+	c.decompressor, c.window = acquireDecompressor(large), buffer.Get(windowSize)
 	if c.source, err = c.decompressor.open(b.Codec(), b[HeaderSize:]); err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
@@ -86,7 +93,10 @@ func (c *cursor) close() {
 
 // scan calls visit for each record, with the producer's timestamp, until it returns false.
 func (b Batch) scan(keys keyMode, visit func(Record) bool) error {
-	c := cursor{keys: keys}
+	return b.scanWith(cursor{keys: keys}, visit)
+}
+
+func (b Batch) scanWith(c cursor, visit func(Record) bool) error {
 	defer c.close()
 	if err := c.open(b); err != nil {
 		return err
@@ -248,7 +258,7 @@ func (c *cursor) refill() {
 	}
 	c.unread = window[:filled]
 	switch {
-	case c.total > MaxDecompressed:
+	case c.total > c.limit:
 		c.fail(ErrTooLarge)
 	case errors.Is(err, io.EOF):
 		c.source = nil

@@ -1,0 +1,88 @@
+package admin
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"shadowlog/broker/access"
+	"shadowlog/broker/auth"
+	"shadowlog/broker/directory"
+)
+
+// call is a request whose client has the route's right.
+type call struct {
+	*http.Request
+	w         http.ResponseWriter
+	caller    access.Caller
+	directory *directory.Directory
+	audit     *auth.Audit
+}
+
+// did notes an action in the audit log, and returns its error.
+func (c call) did(target, detail string, err error) error {
+	c.audit.Did(c.directory.Topics().Enforced(), c.caller, c.Pattern, target, detail, err)
+	return err
+}
+
+var errNoCredentials = auth.Refuse("the request has no credentials of a kind that this node takes")
+
+// route serves a pattern to the clients that have a right on the cluster, once the node knows who those are.
+func (s *Server) route(pattern string, right access.Operation, serve func(call)) {
+	s.patterns = append(s.patterns, pattern)
+	s.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		d := s.directory.Load()
+		if d == nil {
+			reply(w, http.StatusServiceUnavailable, Failure{errStarting.Error()})
+			return
+		}
+		topics := d.Topics()
+		session, err := s.identify(r, topics)
+		switch _, failed := errors.AsType[*auth.Failure](err); {
+		case failed:
+			s.opts.Audit.Failed(auth.HostOf(r.RemoteAddr), pattern, err)
+			s.challenge(w)
+			reply(w, http.StatusUnauthorized, Failure{err.Error()})
+		case err != nil:
+			reply(w, http.StatusServiceUnavailable, Failure{err.Error()})
+		case !topics.Allows(session.Caller, right, access.Cluster):
+			s.opts.Audit.Denied(session.Caller, pattern, right, access.Cluster)
+			reply(w, http.StatusForbidden, Failure{fmt.Sprintf("%s lacks the right %s on the CLUSTER", session.Principal, right)})
+		default:
+			ticketOf(r).Keep(true)
+			defer ticketOf(r).Keep(false)
+			serve(call{r, w, session.Caller, d, s.opts.Audit})
+		}
+	})
+}
+
+func (s *Server) challenge(w http.ResponseWriter) {
+	if s.opts.Guard.TakesPasswords() {
+		w.Header().Add("WWW-Authenticate", `Basic realm="Shadowlog", charset="UTF-8"`)
+	}
+	if s.opts.Guard.Offers(auth.OAuthBearer) {
+		w.Header().Add("WWW-Authenticate", `Bearer realm="Shadowlog"`)
+	}
+}
+
+// identify puts a header before a certificate, as the Kafka listeners put SASL.
+func (s *Server) identify(r *http.Request, topics *directory.Topics) (auth.Session, error) {
+	guard, host := s.opts.Guard, auth.HostOf(r.RemoteAddr)
+	if s.opts.NeedsCert && len(r.TLS.VerifiedChains) == 0 {
+		return auth.Session{}, auth.Refuse("the client has no certificate")
+	}
+	if user, password, given := r.BasicAuth(); given && guard.TakesPasswords() {
+		return guard.ByPassword(r.Context(), topics, user, password, host)
+	}
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") && guard.Offers(auth.OAuthBearer) {
+		return guard.ByToken(r.Context(), strings.TrimSpace(token), host)
+	}
+	if session, known := guard.ByCertificate(r.TLS, host); known {
+		return session, session.Check(topics)
+	}
+	if guard.Authenticates() && !s.opts.Anonymous {
+		return auth.Session{}, errNoCredentials
+	}
+	return guard.Anonymous(host), nil
+}

@@ -1,0 +1,71 @@
+package directory
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"shadowlog/broker/access"
+	"shadowlog/shadowindex"
+)
+
+// Enforced reports whether the cluster denies what no ACL allows. A replica does if its origin does, or its admin API
+// would give the origin's records away.
+func (t *Topics) Enforced() bool { return t.Own.Enforced || t.Inherited.Enforced }
+
+// Guarded reports whether anything at all may be denied.
+func (t *Topics) Guarded() bool { return t.Enforced() || t.followsGuarded }
+
+// Allows decides a request. A followed topic needs its origin's leave, which the replica's ACLs can only take away.
+// The origin's ACLs on groups count beside the replica's, so that its consumers work unchanged.
+func (t *Topics) Allows(c access.Caller, op access.Operation, r access.Resource) bool {
+	if c.Super || !t.Guarded() {
+		return true
+	}
+	own := access.ACLs(t.Own.ACLs).Decide(c, op, r)
+	if r.Type == kmsg.ACLResourceTypeTopic {
+		if topic := t.ByName[r.Name]; topic != nil && topic.guard != nil {
+			return own != access.Denied && access.ACLs(topic.guard.ACLs).Decide(c, op, access.Topic(topic.original)) == access.Allowed
+		} else if topic == nil && op == access.Describe {
+			// A consumer that is ahead of the replica must hear "unknown", which it retries.
+			own = max(own, access.ACLs(t.Inherited.ACLs).Decide(c, op, r))
+		}
+	} else if r.Type == kmsg.ACLResourceTypeGroup {
+		own = max(own, access.ACLs(t.Inherited.ACLs).Decide(c, op, r))
+	}
+	return own == access.Allowed || !t.Enforced()
+}
+
+// AllowsSomeTopic reports whether there could be a topic of the cluster's own on which the caller may do op.
+func (t *Topics) AllowsSomeTopic(c access.Caller, op access.Operation) bool {
+	return c.Super || !t.Enforced() || access.ACLs(t.Own.ACLs).AllowsSome(c, op, kmsg.ACLResourceTypeTopic)
+}
+
+// OriginACLs lists those that hold here and are an origin's. For a topic that is followed singly they are literal, and
+// have the name that it has here.
+func (t *Topics) OriginACLs() []shadowindex.ACL {
+	acls := slices.DeleteFunc(slices.Clone(t.Inherited.ACLs), func(a shadowindex.ACL) bool {
+		if other := t.ByName[a.Name]; a.Resource == kmsg.ACLResourceTypeTopic {
+			return a.Pattern == access.Literal && other != nil && !t.isInherited(other)
+		}
+		return a.Resource != kmsg.ACLResourceTypeGroup
+	})
+	for name, topic := range t.ByName {
+		if topic.guard != nil && !t.isInherited(topic) {
+			acls = append(acls, access.ACLs(topic.guard.ACLs).Renamed(topic.original, name)...)
+		}
+	}
+	return access.Sorted(acls)
+}
+
+func (t *Topics) isInherited(topic *Topic) bool {
+	return topic.Followed() && topic.Origin == t.whole && topic.original == topic.Name
+}
+
+// Credentials returns a user's. One of the cluster's own users hides the origin's of that name.
+func (t *Topics) Credentials(user string) []shadowindex.Credential {
+	if own := access.CredentialsOf(t.Own.Credentials, user); len(own) > 0 {
+		return own
+	}
+	return access.CredentialsOf(t.Inherited.Credentials, user)
+}
