@@ -111,6 +111,7 @@ func TestBadBatchFailsAloneWithKafkasError(t *testing.T) {
 	}
 	for what, test := range tests {
 		req := brokertest.ProduceRequest(topic, 0, good)
+		req.TransactionID = new("x") // without one, a transactional batch fails the whole request
 		req.Topics[0].Partitions = append(req.Topics[0].Partitions,
 			kmsg.ProduceRequestTopicPartition{Partition: 1, Records: test.batch}, kmsg.ProduceRequestTopicPartition{Partition: 2, Records: good})
 		parts := brokertest.Ask[*kmsg.ProduceResponse](c, req).Topics[0].Partitions

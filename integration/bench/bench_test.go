@@ -7,10 +7,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
@@ -59,15 +57,7 @@ func diskSpeed(b *testing.B, dir string, mebibytes int) float64 {
 	return float64(mebibytes<<20) / mb / took.Seconds()
 }
 
-var peakLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
-
-func peakMiB(b *testing.B, pid int) float64 {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	must(b, err)
-	kib, err := strconv.ParseFloat(string(peakLine.FindSubmatch(status)[1]), 64)
-	must(b, err)
-	return kib / 1024
-}
+func peakMiB(b *testing.B, pid int) float64 { return float64(harness.PeakMemory(b, pid)) / (1 << 20) }
 
 func cpu(node *harness.Node) float64 { return node.Metric("process_cpu_seconds_total") }
 

@@ -1,0 +1,2 @@
+// Package overload runs a node under a memory cap, among thousands of clients that misbehave.
+package overload
