@@ -24,7 +24,7 @@ test:
 	$(GO) test ./...
 
 # The race detector needs a C compiler. It runs on the packages that share state between goroutines.
-RACY := ./broker/rpc ./broker/transport ./broker/txn ./broker/group ./broker/kafka ./archiver/audit ./internal/buffer
+RACY := ./broker/auth ./broker/limit ./broker/rpc ./broker/transport ./broker/txn ./broker/group ./broker/kafka ./archiver/audit ./internal/buffer
 test-race:
 	CGO_ENABLED=1 $(GO) test -race $(RACY)
 	CGO_ENABLED=1 $(GO) test -race ./broker -run 'Transaction|Commit|Replica'
@@ -37,9 +37,10 @@ INTEGRATION := SHADOWLOG_BINARY=bin/shadowlog $(GO) test -count 1 -tags $(TAGS),
 tools: build
 	scripts/install-tools.sh
 
-# The tour of faults runs alone, since it takes both cores and counts a slow recovery as a failure.
+# The overload and the tour of faults each run alone, since they take both cores.
 test-integration: tools
 	$(INTEGRATION) -skip SuitePassesOnThreeNodes $(addprefix ./integration/,. franzgo oracle clients tools recovery)
+	$(INTEGRATION) ./integration/overload
 	$(INTEGRATION) -skip IsCaught ./integration/chaos
 
 test-integration-long: tools

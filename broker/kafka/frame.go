@@ -19,8 +19,8 @@ import (
 const (
 	// The size, API key and version.
 	framePrefix = 8
-	// A frame's claimed size is believed up to trustedFrameSize, while memory is plentiful. Otherwise its buffer grows
-	// by frameGrowth as bytes arrive, so that a lie costs the client a good part of what it costs the node.
+	// A frame's claimed size is believed up to trustedFrameSize: at once, or while memory is short after its first bytes.
+	// A larger one's buffer grows by frameGrowth as bytes arrive, so a lie costs the client nearly what it costs the node.
 	trustedFrameSize = 2 << 20
 	frameGrowth      = 4
 	// expansion is how many times its size a frame can take once it is decoded and answered.
@@ -49,7 +49,11 @@ type request struct {
 
 // take waits until the request may hold this many more bytes.
 func (r *request) take(ctx context.Context, bytes int64) error {
-	err := r.conn.memory.Take(ctx, bytes)
+	return r.takePart(ctx, bytes, r.held+bytes)
+}
+
+func (r *request) takePart(ctx context.Context, bytes, whole int64) error {
+	err := r.conn.memory.Take(ctx, bytes, whole)
 	if err == nil {
 		r.held += bytes
 	}
@@ -130,9 +134,13 @@ func (r *request) readFrame(ctx context.Context, size int) error {
 		room = min(size, limit.Allowance)
 	}
 	for have := 0; have < size; room = min(size, frameGrowth*have) {
+		// Usual frames wait only while they hold nothing, so that they cannot wait for each other.
+		if have > 0 && size <= trustedFrameSize {
+			room = size
+		}
 		// The wait for memory is not the client's fault.
 		c.memory.Resume(limit.Reading)
-		if err := r.take(ctx, int64(room-have)); err != nil {
+		if err := r.takePart(ctx, int64(room-have), int64(size)); err != nil {
 			return err
 		}
 		if have == 0 {

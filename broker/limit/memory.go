@@ -5,10 +5,7 @@
 package limit
 
 import (
-	"cmp"
 	"container/list"
-	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,7 +14,6 @@ import (
 const (
 	// Allowance is what a party holds without asking. It counts as part of a connection's cost.
 	Allowance = 16 << 10
-	reapEvery = 50 * time.Millisecond
 )
 
 // Memory is the bytes that requests and replies may take, over all connections.
@@ -28,8 +24,9 @@ type Memory struct {
 	waiting atomic.Int32
 	reaping atomic.Bool
 
-	mu      sync.Mutex
-	queue   list.List
+	mu sync.Mutex
+	// queues has the waiters by the size of their requests, the smallest first.
+	queues  [len(classes) + 1]list.List
 	parties map[*Party]struct{}
 	// jammed means that most of the memory waits for clients, and not for the node.
 	jammed bool
@@ -113,124 +110,4 @@ func (p *Party) Add(n int64) {
 		defer m.mu.Unlock()
 		m.serve()
 	}
-}
-
-type waiter struct {
-	party *Party
-	bytes int64
-	since time.Time
-	given chan struct{}
-}
-
-func (m *Memory) fits(n int64) bool { return m.used.Load()+min(n, m.Largest()) <= m.size }
-
-// Take waits until n more bytes fit.
-func (p *Party) Take(ctx context.Context, n int64) error {
-	m := p.memory
-	if p.held.Load()+n <= Allowance || m.waiting.Load() == 0 && m.fits(n) {
-		p.Add(n)
-		return nil
-	}
-	w := &waiter{p, n, time.Now(), make(chan struct{})}
-	m.mu.Lock()
-	m.waiting.Add(1)
-	place := m.queue.PushBack(w)
-	m.serve()
-	m.mu.Unlock()
-	m.scheduleReap()
-	select {
-	case <-w.given:
-		return nil
-	case <-ctx.Done():
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	select {
-	case <-w.given:
-		return nil
-	default:
-		m.queue.Remove(place)
-		m.waiting.Add(-1)
-		m.serve()
-		return context.Cause(ctx)
-	}
-}
-
-// serve goes in order of arrival, except in a jam. Then a client that works would wait behind all those that do not.
-func (m *Memory) serve() {
-	for m.queue.Len() > 0 {
-		next := m.queue.Front()
-		if m.jammed {
-			next = m.queue.Back()
-		}
-		w := next.Value.(*waiter)
-		if !m.fits(w.bytes) {
-			return
-		}
-		m.queue.Remove(next)
-		m.waiting.Add(-1)
-		w.party.add(w.bytes)
-		close(w.given)
-	}
-}
-
-func (m *Memory) scheduleReap() {
-	if m.reaping.CompareAndSwap(false, true) {
-		time.AfterFunc(reapEvery, m.reap)
-	}
-}
-
-// deadlockPatience is how long a party may hold some memory and wait for more, in a jam.
-const deadlockPatience = time.Second
-
-// reap evicts as many as the shortage calls for, those that hold most first.
-func (m *Memory) reap() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.reaping.Store(false)
-	short, waitedFor := m.used.Load()-m.size, map[*Party]time.Duration{}
-	// Far over the budget there is no time for patience.
-	urgent := short > m.size/4
-	for place := m.queue.Front(); place != nil; place = place.Next() {
-		w := place.Value.(*waiter)
-		short, waitedFor[w.party] = short+min(w.bytes, m.Largest()), time.Since(w.since)
-	}
-	if short <= 0 {
-		m.jammed = false
-		m.serve()
-		return
-	}
-	type holder struct {
-		*Party
-		bytes int64
-	}
-	var overdue, deadlocked []holder
-	now, idle := int64(time.Since(m.epoch)), int64(0)
-	for p := range m.parties {
-		h, reading, answering := holder{p, counted(p.held.Load())}, p.due[Reading].Load(), p.due[Answering].Load()
-		waited, waits := waitedFor[p]
-		switch isOverdue := func(due int64) bool { return due != 0 && (urgent || due <= now) }; {
-		case h.bytes == 0 || reading == 0 && answering == 0 && !waits:
-			continue
-		case p.evicted:
-			short -= h.bytes
-		case isOverdue(reading) || isOverdue(answering):
-			overdue = append(overdue, h)
-		case waited > deadlockPatience:
-			deadlocked = append(deadlocked, h)
-		}
-		idle += h.bytes
-	}
-	if m.jammed = idle > m.size/2; m.jammed {
-		overdue = append(overdue, deadlocked...)
-	}
-	slices.SortFunc(overdue, func(a, b holder) int { return cmp.Compare(b.bytes, a.bytes) })
-	for _, h := range overdue {
-		if short > 0 {
-			h.evicted, short = true, short-h.bytes
-			h.evict()
-		}
-	}
-	m.serve()
-	m.scheduleReap()
 }

@@ -26,7 +26,7 @@ func join(t *testing.T, m *Memory, units int64) client {
 // take returns a function that reports whether the memory has been given.
 func (c client) take(units int64) (given func() bool) {
 	done := make(chan error, 1)
-	go func() { done <- c.Take(c.ctx, units*unit) }()
+	go func() { done <- c.Take(c.ctx, units*unit, units*unit) }()
 	synctest.Wait()
 	return func() bool { synctest.Wait(); return len(done) == 1 && c.ctx.Err() == nil }
 }
@@ -38,7 +38,7 @@ func simulate(t *testing.T, run func(*testing.T, *Memory)) {
 func TestWhenTheNodeIsSlowClientsWaitInTurnAndNoneIsDropped(t *testing.T) {
 	simulate(t, func(t *testing.T, m *Memory) {
 		busy := join(t, m, 8)
-		first, second := join(t, m, 1).take(4), join(t, m, 0).take(1)
+		first, second := join(t, m, 0).take(4), join(t, m, 0).take(2)
 		time.Sleep(time.Minute)
 		if first() || second() || busy.ctx.Err() != nil {
 			t.Fatal("memory was given beyond the budget or out of turn, or taken from work in hand")
@@ -78,11 +78,24 @@ func TestPartiesThatEachWaitForTheOthersMemoryDoNotForever(t *testing.T) {
 
 func TestInAJamTheNewestGoesFirst(t *testing.T) {
 	simulate(t, func(t *testing.T, m *Memory) {
-		join(t, m, 5).Await(Reading, time.Second)
-		join(t, m, 5).Await(Reading, time.Hour)
-		older, newer := join(t, m, 0).take(5), join(t, m, 0).take(5)
+		join(t, m, 4).Await(Reading, time.Second)
+		join(t, m, 6).Await(Reading, time.Hour)
+		older, newer := join(t, m, 0).take(4), join(t, m, 0).take(4)
 		if time.Sleep(2 * time.Second); older() || !newer() {
 			t.Fatalf("the older has been given memory: %v, and the newer: %v", older(), newer())
+		}
+	})
+}
+
+func TestHugeRequestsLeaveRoomForSmallOnesAndWaitBehindThem(t *testing.T) {
+	simulate(t, func(t *testing.T, m *Memory) {
+		busy := join(t, m, 5)
+		huge, small := join(t, m, 0).take(5), join(t, m, 0).take(1)
+		if huge() || !small() {
+			t.Fatalf("the huge one has been given memory: %v, and the small one: %v", huge(), small())
+		}
+		if busy.Add(-5 * unit); !huge() {
+			t.Fatal("the huge one still waits")
 		}
 	})
 }
@@ -100,7 +113,7 @@ func TestFarOverTheBudgetThereIsNoPatience(t *testing.T) {
 func TestASmallRequestNeverWaits(t *testing.T) {
 	simulate(t, func(t *testing.T, m *Memory) {
 		join(t, m, 10)
-		if err := m.Join(func() {}).Take(t.Context(), Allowance); err != nil || m.Used() != 10*unit {
+		if err := m.Join(func() {}).Take(t.Context(), Allowance, Allowance); err != nil || m.Used() != 10*unit {
 			t.Fatalf("%v, with %d bytes used", err, m.Used())
 		}
 	})
