@@ -51,6 +51,8 @@ const (
 	keepAll = math.MaxUint64
 	// continued is the index of the frame in a file's last block, which says that the file is not the newest.
 	continued = keepAll - 1
+	// maxIndex is the last index at which a frame's entries may start.
+	maxIndex = math.MaxInt64
 )
 
 func (id fileID) encode(w *codec.Writer) { w.Uint(id.seq); w.Uint(id.salt) }

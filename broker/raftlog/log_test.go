@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"shadowlog/internal/buffer"
+	"shadowlog/internal/codec"
 	"shadowlog/internal/hot"
 	"shadowlog/internal/vfs"
 	"shadowlog/internal/vfs/memfs"
@@ -186,6 +187,26 @@ func TestRecordBytesCannotPoseAsAFrame(t *testing.T) {
 	})
 	if _, last := mustOpen(t, options(disk)).Bounds(); last != 0 {
 		t.Fatalf("last index %d", last)
+	}
+}
+
+func TestOnlyAFilesOwnFrameCanBeOfANewerRelease(t *testing.T) {
+	newer := frameFormat
+	newer.Version++
+	for _, own := range []bool{true, false} {
+		disk := memfs.New()
+		l := mustOpen(t, options(disk))
+		id := l.tail.id
+		if err := l.Close(); err != nil {
+			t.Fatal(err)
+		}
+		if !own {
+			id.salt++ // as in a record that a recycled file still holds
+		}
+		disk.Damage(l.tail.path, func(b []byte) []byte { copy(b[l.end:], newer.Encode(id.encode)); return b })
+		if _, err := Open(options(disk)); own && !errors.Is(err, codec.ErrNewer) || !own && err != nil {
+			t.Errorf("the frame is the file's own: %v; got %v", own, err)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package raftlog
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -91,11 +92,19 @@ func (l *Log) openFile(path string) error {
 	if previous.id.seq+1 != file.id.seq {
 		return &DamageError{path, 0, "the file before it is missing"}
 	}
+	if slices.ContainsFunc(header.previous, func(e location) bool { return e.off < buffer.Align || e.off > previous.lastBlock()-int64(e.size) }) {
+		return &DamageError{path, 0, "it lists an entry that lies outside the file before it"}
+	}
 	l.index.dropBefore(header.first)
-	if !l.index.replace(header.next-uint64(len(header.previous)), header.previous) {
+	if !l.index.replay(header.next-uint64(len(header.previous)), header.previous) {
 		return &DamageError{path, 0, "its entries do not follow those before it"}
 	}
 	return nil
+}
+
+// replay is replace for what a disk says. Index 0 stands for an empty log, and one past maxIndex could wrap around.
+func (x *index) replay(i uint64, entries []location) bool {
+	return (len(entries) == 0 || i > 0 && i <= maxIndex) && x.replace(i, entries)
 }
 
 // readHeader also moves l.end to the file's first frame.
@@ -124,8 +133,10 @@ func (l *Log) readHeader(file *logFile) (h fileHeader, err error) {
 		case err != nil:
 			return h, &DamageError{file.path, 0, "its header fails its checksum"}
 		case l.end > size:
-		case h.size > actual || h.size < l.end:
+		case h.size > actual:
 			return h, &DamageError{file.path, actual, fmt.Sprintf("it was cut from %d bytes", h.size)}
+		case h.size <= l.end || h.size%buffer.Align != 0:
+			return h, &DamageError{file.path, 0, fmt.Sprintf("its header gives it a size of %d bytes, which no log file has", h.size)}
 		default:
 			return h, nil
 		}
@@ -149,7 +160,10 @@ func (l *Log) scanTail() error {
 		if err != nil {
 			return l.checkTorn(buf.B)
 		}
-		if !l.index.replace(f.index, f.entries) {
+		if end > l.tail.lastBlock() {
+			return &DamageError{l.tail.path, l.end, "a frame reaches into the last block"}
+		}
+		if !l.index.replay(f.index, f.entries) {
 			return &DamageError{l.tail.path, l.end, fmt.Sprintf("entry %d does not follow the one before it", f.index)}
 		}
 		l.end, l.open = buffer.RoundUp(end), f.index != keepAll
@@ -161,11 +175,13 @@ func (f *logFile) headerAt(data []byte, off int64) (frame, error) {
 	if int64(len(data))-off < codec.HeaderSize || string(data[off:off+4]) != frameFormat.Magic {
 		return frame{}, codec.ErrDamaged
 	}
-	found, err := decodeFrame(data[off:])
-	if err == nil && found.id != f.id {
-		err = codec.ErrDamaged
+	// The ID comes before the version is believed, or an old record could pose as a newer release's frame, and stop
+	// every start. So each version of a frame must begin with it.
+	var id codec.Writer
+	if f.id.encode(&id); !bytes.HasPrefix(data[off+codec.HeaderSize:], id.B) {
+		return frame{}, codec.ErrDamaged
 	}
-	return found, err
+	return decodeFrame(data[off:])
 }
 
 func (f *logFile) frameAt(data []byte, off int64) (found frame, end int64, err error) {
@@ -187,7 +203,7 @@ func (f *logFile) frameAt(data []byte, off int64) (found frame, end int64, err e
 // checkTorn looks past a bad frame. Any later frame proves that the bad one had been synced.
 func (l *Log) checkTorn(data []byte) error {
 	for off := l.end + buffer.Align; off < int64(len(data)); off += buffer.Align {
-		if _, err := l.tail.headerAt(data, off); err == nil {
+		if _, err := l.tail.headerAt(data, off); err == nil || errors.Is(err, codec.ErrNewer) {
 			_, last := l.index.bounds()
 			return &DamageError{l.tail.path, l.end, fmt.Sprintf("the synced frame after entry %d fails its checksum", last)}
 		}

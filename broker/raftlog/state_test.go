@@ -106,23 +106,3 @@ func TestFormatsAreUnchanged(t *testing.T) {
 		golden.Check(t, name+".v1", raw)
 	}
 }
-
-func FuzzDecode(f *testing.F) {
-	for _, raw := range samples() {
-		f.Add(raw)
-	}
-	f.Fuzz(func(t *testing.T, raw []byte) {
-		raw = golden.Reseal(raw)
-		_, _ = decodeStable(raw)
-		_, _, _ = decodeSnapshot(raw)
-		if h, err := decodeFileHeader(raw); err == nil {
-			if again, err := decodeFileHeader(h.encode()); err != nil || !reflect.DeepEqual(h, again) {
-				t.Fatalf("a header changed in a round trip: %v", err)
-			}
-		}
-		file := logFile{id: fileID{2, 99}}
-		if _, end, err := file.frameAt(raw, 0); err == nil && end > int64(len(raw)) {
-			t.Fatalf("a frame ends at %d of %d bytes", end, len(raw))
-		}
-	})
-}

@@ -41,3 +41,17 @@ func Reseal(raw []byte) []byte {
 	}
 	return raw
 }
+
+// ResealNested returns a copy in which every whole envelope, at any depth, has the right checksum. Lengths stay as they are.
+func ResealNested(raw []byte) []byte {
+	raw = bytes.Clone(raw)
+	// Backwards, since an outer checksum covers the inner ones.
+	for at := len(raw) - codec.Overhead; at >= 0; at-- {
+		if b := raw[at:]; string(b[:2]) == "SL" {
+			if end := codec.HeaderSize + int(binary.LittleEndian.Uint32(b[6:])); end+4 <= len(b) {
+				binary.LittleEndian.PutUint32(b[end:], codec.Checksum(b[:end]))
+			}
+		}
+	}
+	return raw
+}
