@@ -98,8 +98,10 @@ func (p Page) Decode(raw []byte) (e Entries, err error) {
 		e = Entries{codec.ReadList(r, decodeExtent), codec.ReadList(r, decodePage)}
 		found := e.summary()
 		found.ID, found.Size, found.CRC = p.ID, int64(len(raw)), tableCRC(raw)
-		lower := !slices.ContainsFunc(e.Pages, func(child Page) bool { return child.Height+1 != p.Height })
-		r.Require(found == p && lower && (len(e.Extents) == 0) != (len(e.Pages) == 0) && ascends(e.Extents, 0))
+		for i, child := range e.Pages {
+			r.Require(child.Height+1 == p.Height && (i == 0 || child.Offset >= e.Pages[i-1].End))
+		}
+		r.Require(found == p && (len(e.Extents) == 0) != (len(e.Pages) == 0) && ascends(e.Extents, 0))
 	})
 	return e, err
 }

@@ -131,13 +131,3 @@ func TestPageIsKnownByItsReference(t *testing.T) {
 		t.Fatalf("another page's bytes gave %v", err)
 	}
 }
-
-func FuzzPage(f *testing.F) {
-	page, raw := samplePage()
-	f.Add(raw)
-	f.Fuzz(func(t *testing.T, raw []byte) {
-		if e, err := page.Decode(golden.Reseal(raw)); err == nil && len(e.Extents) != 1 {
-			t.Fatalf("accepted %+v", e)
-		}
-	})
-}

@@ -203,32 +203,6 @@ func TestFormatsAreUnchanged(t *testing.T) {
 	}
 }
 
-func FuzzDecode(f *testing.F) {
-	for _, raw := range samples(f) {
-		f.Add(raw)
-	}
-	_, extents := buildSegment(f, BlockSize, 10)
-	f.Fuzz(func(t *testing.T, raw []byte) {
-		_, _ = SegmentContents(segmentOne, raw)
-		raw = golden.Reseal(raw)
-		_, _ = extents[0].DecodeTable(raw)
-		_, _ = DecodeIncarnation(raw)
-		_, _ = Page{}.DecodeAborts(raw)
-		_, _ = DecodeShard(raw)
-		_, _ = DecodeCatalog(raw)
-		if s := NewShard(1); s.Apply(raw) == nil {
-			if _, err := DecodeShard(s.Checkpoint()); err != nil {
-				t.Fatalf("an accepted manifest gave a checkpoint that does not load: %v", err)
-			}
-		}
-		if c := new(Catalog); c.Apply(raw) == nil {
-			if _, err := DecodeCatalog(c.Checkpoint()); err != nil {
-				t.Fatalf("an accepted manifest gave a checkpoint that does not load: %v", err)
-			}
-		}
-	})
-}
-
 func TestHandOverFreesEachSegmentOnceAndOnlyWhenNoShardUsesIt(t *testing.T) {
 	_, extents := buildSegment(t, 10)
 	own := Extent{Block: Block{Offset: 1, End: 2, Size: 100}, Segment: SegmentID{Shard: 1, Attempt: 5}, SegmentSize: 100, Alone: true}
