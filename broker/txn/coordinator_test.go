@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"reflect"
 	"slices"
 	"sync"
 	"testing"
@@ -284,8 +285,10 @@ func TestFormatIsUnchanged(t *testing.T) { golden.Check(t, "record.v1", sample.e
 func FuzzDecode(f *testing.F) {
 	f.Add(sample.encode())
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		if r, err := decodeRecord(golden.Reseal(raw)); err == nil && r.State.String() == "" {
-			t.Fatal("a state has no name")
+		if r, err := decodeRecord(golden.Reseal(raw)); err == nil {
+			if again, err := decodeRecord(r.encode()); err != nil || !reflect.DeepEqual(r, again) || r.State.String() == "" {
+				t.Fatalf("%+v became %+v, %v", r, again, err)
+			}
 		}
 	})
 }

@@ -192,6 +192,10 @@ func (s *Service) serveMark(ctx context.Context, _ rpc.Hello, request []byte) ([
 	if err := errors.Join(r.Finish(), marker.Verify()); err != nil {
 		return nil, err
 	}
+	// A shard takes its batches as checked, and one with no offsets would stop every replica that applies it.
+	if _, ok := marker.Marker(); !ok || marker.Span() != 1 {
+		return nil, fmt.Errorf("%w: it is not one transaction marker", batch.ErrInvalid)
+	}
 	var left []shadowindex.PartitionID
 	for i, err := range s.WriteMarker(ctx, marker, d, partitions) {
 		if errors.Is(err, shard.ErrProducerFenced) {
