@@ -8,7 +8,7 @@ TAGS := disable_grpc_modules
 override GOFLAGS += -tags=$(TAGS)
 export GOFLAGS
 
-.PHONY: build run demo tools test test-race test-race-all test-integration test-integration-long test-crash test-disasters chaos fuzz bench lint clean
+.PHONY: build run demo tools test test-race test-race-all test-integration test-integration-long test-crash test-disasters chaos fuzz audit bench lint clean
 
 build:
 	$(GO) build -o bin/shadowlog ./cmd/shadowlog
@@ -61,14 +61,20 @@ CHAOS_TIME ?= 30m
 chaos:
 	$(GO) test -count 1 -tags $(TAGS),integration ./integration/chaos -v -timeout 0 -run FaultsCauseNoAnomaly -time $(CHAOS_TIME) -seed $(SEED) $(ARGS)
 
+# Each target runs for FUZZTIME. Shrinking each new input gets 50 tries, since even 2 seconds would take most of the run.
+# The targets come from the source, so a package that does not compile fails and is not skipped.
 FUZZTIME ?= 30s
 fuzz:
-	@set -e; for package in $$($(GO) list ./...); do \
-		for target in $$($(GO) test -list '^Fuzz' $$package | grep '^Fuzz'); do \
-			echo "$$package $$target"; \
-			$(GO) test $$package -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME); \
-		done; \
+	@set -e; for found in $$(grep -r -o --include '*_test.go' --exclude-dir '.?*' '^func Fuzz[[:alnum:]_]*' . | sed 's|/[^/]*:func |:|' | sort); do \
+		echo "$$found"; \
+		$(GO) test $${found%:*} -run '^$$' -fuzz "^$${found#*:}$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 50x $(ARGS); \
 	done
+
+# It needs the Go vulnerability database, or a copy, as in: make audit VULNDB=file:///path
+VULN_VERSION := v1.10.0
+VULNDB ?= https://vuln.go.dev
+audit:
+	$(GO) run golang.org/x/vuln/cmd/govulncheck@$(VULN_VERSION) -db $(VULNDB) -tags $(TAGS) ./...
 
 bench: build
 	SHADOWLOG_BINARY=bin/shadowlog $(GO) test ./integration/bench -run '^$$' -bench . -benchtime 1x -timeout 0 $(ARGS)
