@@ -17,12 +17,19 @@ func TestIdentityFormatIsUnchanged(t *testing.T) {
 	golden.Check(t, "identity.v1", sampleIdentity.encode())
 }
 
+// FuzzIdentity also tries its input as the addresses that a node is given.
 func FuzzIdentity(f *testing.F) {
 	f.Add(sampleIdentity.encode())
+	f.Add([]byte("Internal=0.0.0.0:9092, external=[::1]:19092"))
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		if id, err := decodeIdentity(golden.Reseal(raw)); err == nil {
+		if id, err := decodeIdentity(golden.Reseal(golden.ResealNested(raw))); err == nil {
 			if again, err := decodeIdentity(id.encode()); err != nil || !reflect.DeepEqual(id, again) {
 				t.Fatalf("%+v became %+v, %v", id, again, err)
+			}
+		}
+		if parsed, err := parseListeners("listen", string(raw)); err == nil {
+			if again, err := parseListeners("listen", parsed.String()); err != nil || !reflect.DeepEqual(parsed, again) {
+				t.Fatalf("%q became %q, %v", parsed, again, err)
 			}
 		}
 	})

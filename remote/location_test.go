@@ -54,3 +54,21 @@ func TestBadURLsSayWhatToWriteAndKeepSecrets(t *testing.T) {
 		}
 	}
 }
+
+func FuzzLocation(f *testing.F) {
+	for _, raw := range []string{
+		"file:///var/lib/a%20b", "file://localhost/x/../y", "s3://user:secret@bucket", "gs://bucket/a/b/?endpoint=http://[::1]:4443/",
+		"s3://bucket/prefix?endpoint=https://host&region=eu-west-1&sse=kms&sse-kms-key=arn:aws:kms:a/b&sse-bucket-key=true",
+		"azblob://container/prefix?account=name1",
+	} {
+		f.Add(raw)
+	}
+	f.Fuzz(func(t *testing.T, raw string) {
+		// A node stores its bucket's URL, and compares it with the flag at each start.
+		if l, err := Parse(raw); err == nil {
+			if again, err := Parse(l.String()); err != nil || again != l {
+				t.Fatalf("%#v became %#v, %v", l, again, err)
+			}
+		}
+	})
+}

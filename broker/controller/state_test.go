@@ -2,11 +2,13 @@ package controller
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"testing"
 
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/placement"
+	"shadowlog/broker/topicconfig"
 	"shadowlog/internal/codec"
 	"shadowlog/internal/golden"
 	"shadowlog/shadowindex"
@@ -136,16 +138,51 @@ func TestFormatsAreUnchanged(t *testing.T) {
 	golden.Check(t, "snapshot.v1", states[5].encode())
 }
 
+// FuzzDecode tries its input as a snapshot, as an entry at any point of a history, and as a request from another node.
 func FuzzDecode(f *testing.F) {
 	entries, states := everyKind(f)
-	for _, raw := range append(entries, states[5].encode()) {
-		f.Add(raw)
+	states = append([]*state{emptyState()}, states...)
+	for i, entry := range entries {
+		f.Add(entry, uint8(i))
 	}
-	f.Fuzz(func(t *testing.T, raw []byte) {
-		_, _ = decodeState(golden.Reseal(raw))
-		if s, _, err := states[4].apply(raw); err == nil {
+	f.Add(states[6].encode(), uint8(0))
+	first, edits := shadowindex.PartitionID{Topic: shadowindex.ID{1}}, []topicconfig.Edit{{Name: "leader.replication.throttled.rate", Value: "1"}}
+	placed := []cluster.Placed{{ID: first, Placement: shadowindex.Placement{Shard: 1, To: 2}}}
+	for _, req := range []request{
+		{Register: &Registration{Node: cluster.Node{ID: 3, Disk: shadowindex.ID{9}, Shards: 1}, Levels: cluster.Levels}},
+		{SetState: &stateChange{1, 1}}, {Throttle: &Throttling{Edits: edits}}, {Settle: &Settlement{Group: 1, Version: 2}},
+		{Create: []Spec{spec(3, "d", 2)}}, {Grow: []Growth{{first.Topic, 4, 5, [][]int32{{0, 1, 2}}}}}, {Delete: []shadowindex.ID{{2}}},
+		{Configure: []Configuration{{first.Topic, []topicconfig.Edit{{Name: "segment.ms", Value: "1"}}, true}}},
+		{Reassign: []Reassignment{{first, []int32{1}}}}, {Abandon: []shadowindex.ChainID{1}}, {HandOver: placed, Arrived: placed, Term: 2},
+		{Follow: &following{"theirs", &shadowindex.Follow{URL: "s3://other", Topic: "events"}}},
+	} {
+		raw, err := json.Marshal(req)
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Add(raw, uint8(3))
+	}
+	f.Fuzz(func(t *testing.T, raw []byte, after uint8) {
+		before := states[int(after)%len(states)]
+		if req := (request{}); json.Unmarshal(raw, &req) == nil && len(before.view.Nodes) > 0 {
+			d := before.view.Draft()
+			if _, err := decide(d).make(req); err != nil {
+				return
+			}
+			d.Version++
+			raw = changeEntry(before.view.State, d.State)
+			if _, _, err := before.apply(raw); err != nil {
+				t.Fatalf("an accepted request gave an entry that stops the controller: %v", err)
+			}
+		}
+		raw = golden.ResealNested(raw)
+		s, err := decodeState(golden.Reseal(raw))
+		if err != nil {
+			s, _, err = before.apply(raw)
+		}
+		if err == nil {
 			if _, err := decodeState(s.encode()); err != nil {
-				t.Fatalf("an accepted entry gave a snapshot that does not load: %v", err)
+				t.Fatalf("an accepted input gave a snapshot that does not load: %v", err)
 			}
 		}
 	})

@@ -3,6 +3,8 @@ package group
 import (
 	"fmt"
 	"log/slog"
+	"os"
+	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -59,7 +61,7 @@ func TestRecordsKeepKafkasFormatsAndLoadAsTheyWereStored(t *testing.T) {
 	})
 }
 
-// FuzzLoad puts one bad row among good ones.
+// FuzzLoad puts one bad row among good ones. It also has a member send the two as its subscription and its assignment.
 func FuzzLoad(f *testing.F) {
 	f.Add(groupKey(classicRecord, groupID), []byte{0, 3})
 	f.Add(groupKey(epochRecord, groupID), []byte{0, 1})
@@ -67,17 +69,62 @@ func FuzzLoad(f *testing.F) {
 	f.Add(memberKey(profileRecord, groupID, "classic"), []byte{0, 0, 0, 0, 1, 1, 0xff, 0xff, 0xff, 0xff, 0x0f})
 	f.Add(memberKey(holdingRecord, groupID, "stranger"), []byte{0, 0})
 	f.Add(memberKey(targetRecord, groupID, "modern"), []byte{0, 0, 2, 1})
+	assignment := kmsg.ConsumerMemberAssignment{Topics: []kmsg.ConsumerMemberAssignmentTopic{{Topic: "a", Partitions: []int32{0, 1}}}}
+	f.Add(subscription(1, 2), assignment.AppendTo(nil))
+	records, err := os.ReadFile("testdata/records.v1")
+	if err != nil {
+		f.Fatal(err)
+	}
+	for line := range strings.Lines(string(records)) {
+		var key, value []byte
+		if _, err := fmt.Sscanf(line, "%x %x", &key, &value); err != nil {
+			f.Fatal(err)
+		}
+		f.Add(key, value)
+	}
 	f.Fuzz(func(t *testing.T, key, value []byte) {
-		simulate(t, func(t *testing.T, w *world) {
-			populate(w)
-			w.end()
-			w.table = w.table.With(shadowindex.CommittedKey(key), shadowindex.Row{Value: value})
-			if _, err := Load(w, w, slog.New(slog.DiscardHandler)); err == nil {
-				w.failOver()
-				_, err = w.List(t.Context())
-				w.is(err, nil)
-				synctest.Wait()
-			}
-		})
+		simulate(t, func(_ *testing.T, w *world) { loadRow(w, key, value) })
+		simulate(t, func(_ *testing.T, w *world) { migrate(w, key, value) })
 	})
+}
+
+func loadRow(w *world, key, value []byte) {
+	populate(w)
+	w.end()
+	w.table = w.table.With(shadowindex.CommittedKey(key), shadowindex.Row{Value: value})
+	for range CommittedIn(w.table) {
+	}
+	_, _ = Restore(w.table, shadowindex.Table{}, func(shadowindex.PartitionID) (*shadowindex.Partition, string) { return nil, "" }, 1)
+	if _, err := Load(w, w, slog.New(slog.DiscardHandler)); err == nil {
+		w.failOver()
+		w.listed()
+		_, _ = w.DescribeConsumer(w.t.Context(), groupID, budget())
+		_, _ = w.DescribeClassic(w.t.Context(), "workers", budget())
+		synctest.Wait()
+	}
+}
+
+// migrate changes a group's protocol, which is when a coordinator reads what classic members have sent.
+// Whatever it accepts, the next coordinator must load.
+func migrate(w *world, subscription, assignment []byte) {
+	m := w.classic("host")
+	m.req.Protocols[0].Metadata = subscription
+	m.join()
+	pass(InitialRebalanceDelay)
+	m.isIn()
+	_, err := w.Sync(w.t.Context(), &kmsg.SyncGroupRequest{
+		Group: groupID, MemberID: m.ID, InstanceID: m.Instance, Generation: m.Generation,
+		GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{{MemberID: m.ID, MemberAssignment: assignment}},
+	})
+	w.is(err, nil)
+	w.is(w.act(w.t.Context(), func() error { w.groups[groupID].interest(); return nil }), nil)
+	modern := w.consumer("modern")
+	modern.req.SubscribedTopicRegex = new(string(assignment))
+	if modern.try() != nil {
+		modern.req.SubscribedTopicRegex = nil
+		_ = modern.try()
+	}
+	m.send()
+	m.sync()
+	w.failOver()
 }

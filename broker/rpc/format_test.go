@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"testing"
 
+	"shadowlog/internal/codec"
 	"shadowlog/internal/golden"
 	"shadowlog/shadowindex"
 )
@@ -45,19 +46,34 @@ func TestClaimedLengthIsNotAllocated(t *testing.T) {
 	}
 }
 
+// resealFrame makes the checksum right for the size that the frame claims.
+func resealFrame(raw []byte) []byte {
+	if raw = bytes.Clone(raw); len(raw) >= headerSize {
+		body := raw[headerSize:]
+		body = body[:min(len(body), int(binary.LittleEndian.Uint32(raw)))]
+		binary.LittleEndian.PutUint32(raw[summedSize:], codec.SeededChecksum(codec.Checksum(raw[:summedSize]), body))
+	}
+	return raw
+}
+
 func FuzzDecode(f *testing.F) {
 	f.Add(sampleGreeting.encode())
 	f.Add(sampleFrame())
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		if g, err := readGreeting(bytes.NewReader(golden.Reseal(raw))); err == nil {
-			if again, err := readGreeting(bytes.NewReader(g.encode())); err != nil || again != g {
-				t.Fatalf("a handshake changed in a round trip: %v", err)
+		for _, raw := range [][]byte{raw, golden.Reseal(raw)} {
+			if g, err := readGreeting(bytes.NewReader(raw)); err == nil {
+				if again, err := readGreeting(bytes.NewReader(g.encode())); err != nil || again != g {
+					t.Fatalf("a handshake changed in a round trip: %v", err)
+				}
 			}
 		}
-		if h, body, err := (&frameReader{source: bytes.NewReader(raw)}).next(); err == nil {
-			defer body.Release()
-			if again, _ := newFrame(h, nil, body.B); !bytes.HasPrefix(raw, append(again.head[:], body.B...)) {
-				t.Fatal("a frame changed in a round trip")
+		for _, raw := range [][]byte{raw, resealFrame(raw)} {
+			source := bytes.NewReader(raw)
+			if h, body, err := (&frameReader{source: source}).next(); err == nil {
+				if again, _ := newFrame(h, nil, body.B); !bytes.Equal(raw[:len(raw)-source.Len()], append(again.head[:], body.B...)) {
+					t.Fatal("a frame changed in a round trip")
+				}
+				body.Release()
 			}
 		}
 	})

@@ -226,17 +226,30 @@ func TestFormatsAreUnchanged(t *testing.T) {
 	golden.Check(t, "snapshot.v1", s.machine.state.encode())
 }
 
+// FuzzDecode applies an entry at any point of a history, since most kinds are refused at most points.
 func FuzzDecode(f *testing.F) {
-	s := everyKind(f)
-	for _, raw := range append(s.entries, s.machine.state.encode()) {
-		f.Add(raw)
+	s, replay := everyKind(f), newState(1)
+	snapshots := [][]byte{replay.encode()}
+	for i, entry := range s.entries {
+		f.Add(entry, uint8(i))
+		if _, err := replay.apply(uint64(i+1), s.term, entry); err != nil {
+			f.Fatal(err)
+		}
+		snapshots = append(snapshots, replay.encode())
 	}
-	f.Fuzz(func(t *testing.T, raw []byte) {
-		_, _ = decodeState(golden.Reseal(raw))
-		state := everyKind(t).machine.state
-		if _, err := state.apply(100, 2, raw); err == nil {
+	f.Add(s.machine.state.encode(), uint8(0))
+	f.Fuzz(func(t *testing.T, raw []byte, after uint8) {
+		raw = golden.ResealNested(raw)
+		state, err := decodeState(golden.Reseal(raw))
+		if err != nil {
+			if state, err = decodeState(snapshots[int(after)%len(snapshots)]); err != nil {
+				t.Fatal(err)
+			}
+			_, err = state.apply(state.applied+1, s.term, raw)
+		}
+		if err == nil {
 			if _, err := decodeState(state.encode()); err != nil {
-				t.Fatalf("an accepted entry gave a snapshot that does not load: %v", err)
+				t.Fatalf("an accepted input gave a snapshot that does not load: %v", err)
 			}
 		}
 	})

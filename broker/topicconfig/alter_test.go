@@ -2,6 +2,7 @@ package topicconfig_test
 
 import (
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 
@@ -72,4 +73,34 @@ func TestBadEditIsRefused(t *testing.T) {
 			t.Errorf("%v gave %v, want %q", test.edits, err, test.want)
 		}
 	}
+}
+
+func FuzzAlter(f *testing.F) {
+	for _, s := range slices.Concat(topicconfig.All, topicconfig.Throttles) {
+		f.Add(s.Name, s.Default, int8(topicconfig.Set), s.Default)
+	}
+	f.Add("cleanup.policy", "compact", int8(topicconfig.Append), " delete ,compact")
+	f.Add("leader.replication.throttled.replicas", "0:1,1:2", int8(topicconfig.Subtract), "1:2")
+	type configs = map[string]string
+	f.Fuzz(func(t *testing.T, name, first string, op int8, second string) {
+		edits := []topicconfig.Edit{{Name: name, Value: first}, {Op: topicconfig.Op(op), Name: name, Value: second}}
+		for _, alter := range []func(configs, []topicconfig.Edit, bool) (configs, error){topicconfig.Alter, topicconfig.AlterThrottles} {
+			got, err := alter(nil, edits, false)
+			if err != nil {
+				continue
+			}
+			if again, err := alter(got, edits[1:], false); err != nil || !maps.Equal(got, again) {
+				t.Fatalf("an edit that was made twice turned %q into %q, %v", got, again, err)
+			}
+			// Tools send back what they were shown.
+			if value, set := got[name]; set {
+				if again, err := alter(nil, []topicconfig.Edit{{Name: name, Value: value}}, true); err != nil || again[name] != value {
+					t.Fatalf("the stored value %q became %q, %v", value, again[name], err)
+				}
+			}
+			if limits := topicconfig.Parse(got); !limits.Recompress && limits.Compression().Codec != 0 || limits.MaxBatchBytes < 0 {
+				t.Fatalf("%q gave %+v", got, limits)
+			}
+		}
+	})
 }

@@ -222,3 +222,25 @@ func TestBadSizesAreRefused(t *testing.T) {
 		t.Run(text, func(t *testing.T) { failsWith(t, new(size).Set(text), "such as 512MiB") })
 	}
 }
+
+func FuzzSettings(f *testing.F) {
+	f.Add("hot-size: 1.5GB\ncache-size: auto\nrestore: yes\nlog-level: warn\n", "SHADOWLOG_DISK_RESERVE=512 MiB")
+	f.Add("seeds: &all [a:1, 'b:2']\nlisten: *all\n---\narchive-interval: 5s\nshards: 3\n", "SHADOWLOG_HOT_SIZ=1")
+	f.Add("follow-topics:\n  - a\n  - b*\nrack: {a: b}\n", "SHADOWLOG_NODE_ID=1")
+	path := filepath.Join(f.TempDir(), "shadowlog.yaml")
+	f.Fuzz(func(t *testing.T, text, variable string) {
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		s, _, err := load(t, []string{"--config", path}, variable)
+		if err != nil {
+			if strings.Contains(err.Error(), "\n") {
+				t.Fatalf("the error has several lines: %q", err)
+			}
+			return
+		}
+		if least := min(s.HotSize, s.CacheSize, s.DiskReserve, s.Upkeep.ScrubRate); least < broker.Auto || s.file != path {
+			t.Fatalf("a size is %d, and the config file %q", least, s.file)
+		}
+	})
+}
