@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -92,8 +93,7 @@ func loadRow(w *world, key, value []byte) {
 	populate(w)
 	w.end()
 	w.table = w.table.With(shadowindex.CommittedKey(key), shadowindex.Row{Value: value})
-	for range CommittedIn(w.table) {
-	}
+	_ = slices.Collect(CommittedIn(w.table))
 	_, _ = Restore(w.table, shadowindex.Table{}, func(shadowindex.PartitionID) (*shadowindex.Partition, string) { return nil, "" }, 1)
 	if _, err := Load(w, w, slog.New(slog.DiscardHandler)); err == nil {
 		w.failOver()

@@ -150,7 +150,6 @@ func FuzzRecovery(f *testing.F) {
 			t.Fatal(err)
 		}
 		l = mustOpen(t, opts)
-		defer l.Close()
 		if got := contents(t, l); !reflect.DeepEqual(got, want) {
 			t.Fatalf("got %+v; want %+v", got, want)
 		}

@@ -142,7 +142,19 @@ func FuzzAdmit(f *testing.F) {
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		b := Batch(batchtest.Reseal(bytes.Clone(raw)))
 		times, err := b.Admit()
-		if err != nil || times.Max == NoTime {
+		if err != nil {
+			return
+		}
+		// A mutation seldom survives a codec's own checksum, so odd records get into compressed batches this way.
+		to := Compression{Codec(len(raw) % int(Zstd+1)), 1}
+		if other, err := b.Recompress(make([]byte, 1024+2*len(b)), to); err == nil {
+			if again, err := other.Admit(); err != nil || again != times {
+				t.Fatalf("with codec %d, %+v became %+v, %v", to.Codec, times, again, err)
+			}
+		} else if !errors.Is(err, ErrTooLarge) {
+			t.Fatal(err)
+		}
+		if times.Max == NoTime {
 			return
 		}
 		if _, time, found, err := b.FindTime(times.Max); !found || time != times.Max || err != nil || b.Verify() != nil {
