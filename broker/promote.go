@@ -215,7 +215,7 @@ func (n *Node) takePromotionStep(ctx context.Context, from rpc.Hello, request []
 	r := codec.NewReader(request)
 	step, origin, promoter := r.Uint(), shadowindex.DecodeID(r), n.promoter.Load()
 	switch {
-	case r.Finish() != nil || origin != n.originCluster():
+	case r.Finish() != nil || origin != n.originCluster() || n.directory.Origins.Whole() == nil:
 		return nil, errors.New("it does not follow the same origin: give every node the same --follow")
 	case step == stepClose && n.promoter.CompareAndSwap(nil, &from):
 		n.config.Logger.Info("closing to clients for a promotion", "asked_by", from.Node)

@@ -79,7 +79,7 @@ func TestKeysFollowTheIssuerAndOutlastItsOutage(t *testing.T) {
 	if issuer.Down.Store(true); !errors.Is(try(first, 0), ErrUnavailable) {
 		t.Error("with no keys a token is refused for good, or taken")
 	}
-	if issuer.Down.Store(false); try(first, keysMinAge) != nil || try(first, keysMinAge) != nil || issuer.Fetches.Load() != 1 {
+	if issuer.Down.Store(false); try(first, keysMinAge) != nil || try(first, 2*keysMinAge) != nil || issuer.Fetches.Load() != 1 {
 		t.Errorf("the keys were fetched %d times, or do not work", issuer.Fetches.Load())
 	}
 	if issuer.Down.Store(true); try(first, keysMaxAge) != nil {

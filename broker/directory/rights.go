@@ -23,15 +23,17 @@ func (t *Topics) Allows(c access.Caller, op access.Operation, r access.Resource)
 		return true
 	}
 	own := access.ACLs(t.Own.ACLs).Decide(c, op, r)
-	if r.Type == kmsg.ACLResourceTypeTopic {
+	switch r.Type {
+	case kmsg.ACLResourceTypeTopic:
 		if topic := t.ByName[r.Name]; topic != nil && topic.guard != nil {
 			return own != access.Denied && access.ACLs(topic.guard.ACLs).Decide(c, op, access.Topic(topic.original)) == access.Allowed
 		} else if topic == nil && op == access.Describe {
 			// A consumer that is ahead of the replica must hear "unknown", which it retries.
 			own = max(own, access.ACLs(t.Inherited.ACLs).Decide(c, op, r))
 		}
-	} else if r.Type == kmsg.ACLResourceTypeGroup {
+	case kmsg.ACLResourceTypeGroup:
 		own = max(own, access.ACLs(t.Inherited.ACLs).Decide(c, op, r))
+	default:
 	}
 	return own == access.Allowed || !t.Enforced()
 }

@@ -32,9 +32,10 @@ const (
 	clientPatience  = 500 * time.Millisecond
 	handlerPatience = 5 * time.Second
 
-	// ConnectionMemory is about what an idle connection costs, and TLSMemory what TLS adds.
+	// ConnectionMemory is about what an idle connection costs.
 	ConnectionMemory = 32<<10 + limit.Allowance/2
-	TLSMemory        = 48 << 10
+	// TLSMemory is what TLS adds.
+	TLSMemory = 48 << 10
 )
 
 // reply is a response's frame, in pieces. With no pieces nothing is sent.
@@ -77,7 +78,7 @@ func connOf(ctx context.Context) *conn { return ctx.Value(connKey{}).(*conn) }
 func listenerOf(ctx context.Context) string { return connOf(ctx).listener.Name }
 
 func (s *Server) serve(raw net.Conn, listener *Listener, ticket *limit.Ticket) {
-	defer raw.Close()
+	defer func() { _ = raw.Close() }()
 	c := &conn{Server: s, listener: listener, socket: raw, ticket: ticket}
 	// ctx ends when no more requests will come, which cuts long polls short.
 	ctx, cancel := context.WithCancel(context.WithValue(s.ctx, connKey{}, c))

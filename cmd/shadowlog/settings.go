@@ -131,7 +131,7 @@ func readPairs(path string) ([]*yaml.Node, error) {
 			return nil, fmt.Errorf("%w: write one 'key: value' a line, in UTF-8", err)
 		}
 		root := document.Content[0]
-		if root.Kind != yaml.MappingNode && root.Tag != "!!null" {
+		if root.Kind != yaml.MappingNode && (root.Kind != yaml.ScalarNode || root.Tag != "!!null") {
 			return nil, fmt.Errorf("line %d: write one 'key: value' a line", root.Line)
 		}
 		pairs = append(pairs, root.Content...)

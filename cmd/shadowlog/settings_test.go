@@ -226,6 +226,8 @@ func TestBadSizesAreRefused(t *testing.T) {
 func FuzzSettings(f *testing.F) {
 	f.Add("hot-size: 1.5GB\ncache-size: auto\nrestore: yes\nlog-level: warn\n", "SHADOWLOG_DISK_RESERVE=512 MiB")
 	f.Add("seeds: &all [a:1, 'b:2']\nlisten: *all\n---\narchive-interval: 5s\nshards: 3\n", "SHADOWLOG_HOT_SIZ=1")
+	f.Add("!!null [rack]", "")
+	f.Add("superusers: [admin, 'CN=a,O=b']\nauth: [plain]\nmax-connections: auto\n", "SHADOWLOG_MEMORY=1GiB")
 	f.Add("follow-topics:\n  - a\n  - b*\nrack: {a: b}\n", "SHADOWLOG_NODE_ID=1")
 	path := filepath.Join(f.TempDir(), "shadowlog.yaml")
 	f.Fuzz(func(t *testing.T, text, variable string) {
