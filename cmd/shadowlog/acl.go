@@ -52,8 +52,8 @@ func newACL() *cobra.Command {
 
 func (t *aclTool) command(use, short string, args cobra.PositionalArgs, run func(*cobra.Command, []string) error, example string) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: use, Short: short, Args: args, RunE: run, Example: example,
-		Long: short + ".\n\nA name that ends in * is a prefix, and * alone is every user or resource. Each flag can be repeated.",
+		Use: use, Short: short, Args: args, PreRunE: refuseEmptyLists, RunE: run, Example: example,
+		Long: short + ".\n\nA resource's name that ends in * is a prefix, and * alone is every user or resource. Each flag can be repeated.",
 	}
 	f := cmd.Flags()
 	f.StringSliceVar(&t.topics, "topic", nil, "`names` of topics")
@@ -64,6 +64,16 @@ func (t *aclTool) command(use, short string, args cobra.PositionalArgs, run func
 	f.StringSliceVar(&t.hosts, "host", nil, "IP `addresses` or networks that the client comes from (default: any)")
 	f.BoolVar(&t.json, "json", false, "print a line of JSON for each ACL")
 	return cmd
+}
+
+// refuseEmptyLists stops a script's unset variable from reading as no flag, which means every topic, operation or host.
+func refuseEmptyLists(cmd *cobra.Command, _ []string) error {
+	for _, name := range []string{"topic", "operation", "host"} {
+		if list, _ := cmd.Flags().GetStringSlice(name); len(list) == 0 && cmd.Flags().Changed(name) {
+			return fmt.Errorf("--%s is empty: give it a value, or leave it out", name)
+		}
+	}
+	return nil
 }
 
 const operationNames = "read, write, create, delete, alter, describe, describe-configs, alter-configs, idempotent-write, cluster-action, all"
@@ -121,6 +131,11 @@ func (t *aclTool) wanted(user string, permission kmsg.ACLPermissionType) (acls [
 	if err != nil || len(t.resources()) == 0 {
 		return nil, cmp.Or(err, errors.New("give --topic, --group, --transactional-id or --cluster"))
 	}
+	if user, err = userOf(user); err != nil {
+		return nil, err
+	} else if user != access.Wildcard && strings.HasSuffix(user, access.Wildcard) {
+		return nil, fmt.Errorf("user %q cannot be a prefix: name one user, or * for all", user)
+	}
 	if len(t.hosts) == 0 {
 		t.hosts = []string{access.Wildcard}
 	}
@@ -137,7 +152,7 @@ func (t *aclTool) wanted(user string, permission kmsg.ACLPermissionType) (acls [
 				if _, err := netip.ParseAddr(a.Host); err != nil && a.Host != access.Wildcard && !strings.Contains(a.Host, "/") {
 					return nil, fmt.Errorf("--host has %q: give an IP address or a network, since names are not looked up", a.Host)
 				}
-				a.Principal, a.Permission = principalOf(user), permission
+				a.Principal, a.Permission = access.UserPrefix+user, permission
 				acls, err = append(acls, a), cmp.Or(err, access.CheckACL(a))
 			}
 		}
@@ -196,12 +211,18 @@ func (t *aclTool) find(cmd *cobra.Command, users []string, bearing bool) (acls [
 				anyOf(ops, func(op access.Operation) bool {
 					return a.Operation == op || bearing && a.Operation == kmsg.ACLOperationAll
 				}) &&
-				anyOf(t.hosts, func(host string) bool { return a.Host == host }) {
+				anyOf(t.hosts, func(host string) bool { return a.Host == host || bearing && hostCovers(a.Host, host) }) {
 				acls = append(acls, a)
 			}
 		}
 	}
 	return acls, refusal(resp.ErrorCode, resp.ErrorMessage)
+}
+
+func hostCovers(pattern, host string) bool {
+	address, _ := netip.ParseAddr(host) // a network or a * is only covered by a *
+	network, _ := netip.ParsePrefix(pattern)
+	return pattern == access.Wildcard || network.Contains(address)
 }
 
 // anyOf passes an empty list.

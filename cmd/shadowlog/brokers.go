@@ -42,9 +42,7 @@ func (c *kafkaClient) mechanisms() ([]sasl.Mechanism, error) {
 		return []sasl.Mechanism{oauth.Auth{Token: c.token}.AsMechanism()}, nil
 	case c.user == "":
 		return nil, nil
-	case name == "":
-		return []sasl.Mechanism{user.AsSha512Mechanism(), user.AsSha256Mechanism()}, nil
-	case name == auth.Scram512:
+	case name == "", name == auth.Scram512:
 		return []sasl.Mechanism{user.AsSha512Mechanism()}, nil
 	case name == auth.Scram256:
 		return []sasl.Mechanism{user.AsSha256Mechanism()}, nil
@@ -63,7 +61,14 @@ func request[R kmsg.Response](ctx context.Context, c *kafkaClient, req kmsg.Requ
 	if err != nil {
 		return typed, err
 	}
-	opts := []kgo.Opt{kgo.SeedBrokers(strings.Split(strings.ReplaceAll(c.brokers, " ", ""), ",")...), kgo.ClientID("shadowlog"), kgo.SASL(mechanisms...)}
+	// An empty address would be port 9092 of this machine, which the user has not named.
+	seeds := strings.FieldsFunc(c.brokers, func(r rune) bool { return r == ',' || r == ' ' })
+	if len(seeds) == 0 {
+		return typed, errors.New("--brokers is empty: write host:port")
+	} else if strings.Contains(c.brokers, "@") {
+		return typed, errors.New("--brokers holds a user or password: give --user and --password-file instead")
+	}
+	opts := []kgo.Opt{kgo.SeedBrokers(seeds...), kgo.ClientID("shadowlog"), kgo.SASL(mechanisms...)}
 	if c.config != nil {
 		opts = append(opts, kgo.DialTLSConfig(c.config))
 	}
@@ -78,6 +83,10 @@ func request[R kmsg.Response](ctx context.Context, c *kafkaClient, req kmsg.Requ
 		var resp kmsg.Response
 		if resp, err = seed.Request(ctx, req); err == nil {
 			return resp.(R), nil
+		} else if errors.Is(err, kerr.UnsupportedSaslMechanism) && c.user != "" && c.mechanism == "" {
+			// franz-go would offer a second mechanism on the same connection, which the node has closed.
+			c.mechanism = auth.Scram256
+			return request[R](ctx, c, req)
 		} else if errors.Is(err, kerr.SaslAuthenticationFailed) {
 			break
 		}
@@ -94,7 +103,7 @@ func (c *kafkaClient) advise(err error) error {
 	case errors.Is(err, kerr.UnsupportedSaslMechanism), errors.Is(err, kerr.IllegalSaslState):
 		return errors.New("the node does not take this way to log in: hold --mechanism, --user and --token-file to its --auth")
 	}
-	return fmt.Errorf("no answer from %s (%w): check --brokers, and whether the node needs --tls or --user", c.brokers, err)
+	return fmt.Errorf("no answer from %s (%w): check --brokers, and whether the node needs --tls, --user or --cert", c.brokers, err)
 }
 
 // refusal returns nil for a code of 0.

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"shadowlog/broker/access"
 	"shadowlog/broker/quota"
 )
 
@@ -102,7 +101,11 @@ func (t *quotaTool) set(cmd *cobra.Command, args []string) error {
 		entry.Entity = append(entry.Entity, half)
 	}
 	for _, user := range args {
-		name("user", strings.TrimPrefix(user, access.UserPrefix))
+		user, err := userOf(user)
+		if err != nil {
+			return err
+		}
+		name("user", user)
 	}
 	if flag := cmd.Flag("client-id"); flag.Changed {
 		name("client-id", flag.Value.String())

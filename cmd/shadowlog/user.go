@@ -7,13 +7,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"shadowlog/broker/access"
+	"shadowlog/broker/auth"
 	"shadowlog/shadowindex"
 )
 
@@ -82,7 +86,32 @@ func (t *userTool) list(cmd *cobra.Command, _ []string) error {
 	return writeTable(cmd.OutOrStdout(), string(text))
 }
 
+// userOf takes a name or a principal.
+func userOf(given string) (string, error) {
+	name := strings.TrimPrefix(given, access.UserPrefix)
+	if name == "" {
+		return "", errors.New("the user's name is empty")
+	}
+	return name, nil
+}
+
+// lookUp tries the name as it is given first, since another tool may have made a user whose name starts with "User:".
+func (t *userTool) lookUp(cmd *cobra.Command, given string) (name string, _ []kmsg.DescribeUserSCRAMCredentialsResponseResultCredentialInfo, _ error) {
+	name, err := userOf(given)
+	if err != nil {
+		return "", nil, err
+	}
+	found, err := t.find(cmd, slices.Compact([]string{given, name})...)
+	if err != nil || len(found) == 0 {
+		return name, nil, err
+	}
+	return found[0].User, found[0].CredentialInfos, nil
+}
+
 func errNoUser(name string) error {
+	if name == auth.Admin {
+		return fmt.Errorf("there is no stored user %q: that superuser's password is in each node's --admin-password-file", name)
+	}
 	return fmt.Errorf("there is no user %q: 'shadowlog user list' shows them", name)
 }
 
@@ -95,18 +124,20 @@ func (t *userTool) setter(name, short string, exists bool) *cobra.Command {
 	cmd.Flags().StringVar(&t.newPasswordFile, "new-password-file", "", "`file` with the new password")
 	cmd.Flags().Int32Var(&t.iterations, "iterations", access.MinIterations, "`rounds` of hashing, up to 16384; more are slower to guess, and to log in with")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		found, err := t.find(cmd, args[0])
+		user, found, err := t.lookUp(cmd, args[0])
 		switch {
 		case err != nil:
 			return err
 		case len(found) > 0 && !exists:
-			return fmt.Errorf("user %q already exists: 'shadowlog user password' changes its password", args[0])
+			return fmt.Errorf("user %q already exists: 'shadowlog user password' changes its password", user)
 		case len(found) == 0 && exists:
-			return errNoUser(args[0])
+			return errNoUser(user)
+		case len(found) == 0 && user == access.Wildcard:
+			return errors.New("in an ACL or a quota * is every user: choose another name")
 		case t.iterations < access.MinIterations || t.iterations > access.MaxIterations:
 			return fmt.Errorf("--iterations must be from %d to %d", access.MinIterations, access.MaxIterations)
 		}
-		return t.set(cmd, args[0])
+		return t.set(cmd, user)
 	}
 	return cmd
 }
@@ -123,8 +154,9 @@ func (t *userTool) newPassword(in io.Reader) (password string, err error) {
 			return "", cmp.Or(err, errors.New("the two passwords differ"))
 		}
 	default:
+		in = transform.NewReader(in, unicode.BOMOverride(transform.Nop))
 		password, _ = bufio.NewReader(io.LimitReader(in, 2*maxPassword)).ReadString('\n') // a last line needs no end
-		password = strings.TrimRight(strings.TrimPrefix(password, "\ufeff"), "\r\n")
+		password = strings.TrimRight(password, "\r\n")
 	}
 	if err == nil && (password == "" || len(password) > maxPassword || strings.Contains(password, "\x00")) {
 		return "", fmt.Errorf("the new password must be text of 1 to %d bytes: give --new-password-file, or a line on standard input", maxPassword)
@@ -149,15 +181,15 @@ func (t *userTool) set(cmd *cobra.Command, name string) error {
 }
 
 func (t *userTool) delete(cmd *cobra.Command, args []string) error {
-	found, err := t.find(cmd, args[0])
+	user, found, err := t.lookUp(cmd, args[0])
 	if err != nil || len(found) == 0 {
-		return cmp.Or(err, errNoUser(args[0]))
+		return cmp.Or(err, errNoUser(user))
 	}
 	req := kmsg.NewPtrAlterUserSCRAMCredentialsRequest()
-	for _, c := range found[0].CredentialInfos {
-		req.Deletions = append(req.Deletions, kmsg.AlterUserSCRAMCredentialsRequestDeletion{Name: args[0], Mechanism: c.Mechanism})
+	for _, c := range found {
+		req.Deletions = append(req.Deletions, kmsg.AlterUserSCRAMCredentialsRequestDeletion{Name: user, Mechanism: c.Mechanism})
 	}
-	return t.alter(cmd, req, fmt.Sprintf("Deleted %q. Its ACLs stay, and hold for any later user of that name.", args[0]))
+	return t.alter(cmd, req, fmt.Sprintf("Deleted %q. Its ACLs stay, and hold for any later user of that name.", user))
 }
 
 func (t *userTool) alter(cmd *cobra.Command, req *kmsg.AlterUserSCRAMCredentialsRequest, done string) error {
