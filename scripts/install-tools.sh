@@ -34,6 +34,14 @@ install_from_conda() {
 	micromamba create -y -q -p "$tools/$2" -c conda-forge "$2=$3"
 }
 
+# conda_install takes a package even if PATH has its program.
+conda_install() {
+	have micromamba || fail "conda-forge's $pins is missing: install micromamba and run this again"
+	# micromamba refuses a folder that exists.
+	rmdir "$folder"
+	micromamba create -y -q -p "$folder" -c conda-forge "$pins"
+}
+
 # once FOLDER PINS COMMAND... fills an empty folder, unless it was filled for these pins.
 once() {
 	folder=$tools/$1 pins=$2
@@ -75,6 +83,8 @@ have kcat || install_from_apt kcat kcat
 
 install_from_conda weed seaweedfs 4.18
 install_from_conda docker-compose docker-compose 5.5.1
+# Debian's kcat cannot get a token from an OIDC issuer.
+once kafkacat kafkacat=1.7.1 conda_install
 once azurite azurite@3.37.0 npm_install
 once kafkajs kafkajs@2.2.4 npm_install
 once python "confluent-kafka==2.16.1 kafka-python==3.0.12" pip_install
