@@ -1,11 +1,13 @@
 """Drives confluent-kafka. The commands are in ../doc.go."""
 
+import json
+import os
 import sys
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 command, brokers, topic, *rest = sys.argv[1:]
-common = {"bootstrap.servers": brokers, "enable.metrics.push": False}
+common = {"bootstrap.servers": brokers, "enable.metrics.push": False, **json.loads(os.environ.get("LOGIN_SETTINGS", "{}"))}
 
 
 def check(error, _message):

@@ -1,12 +1,14 @@
 """Drives kafka-python. The commands are in ../doc.go."""
 
 import itertools
+import json
+import os
 import sys
 
 from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
 
 command, brokers, topic, *rest = sys.argv[1:]
-servers = brokers.split(",")
+common = {"bootstrap_servers": brokers.split(","), **json.loads(os.environ.get("LOGIN_SETTINGS", "{}"))}
 
 
 def send(producer, path):
@@ -17,13 +19,13 @@ def send(producer, path):
 
 
 def produce(path):
-    producer = KafkaProducer(bootstrap_servers=servers, compression_type="gzip")
+    producer = KafkaProducer(**common, compression_type="gzip")
     send(producer, path)
     producer.close()
 
 
 def transact(aborted, committed, group):
-    producer = KafkaProducer(bootstrap_servers=servers, transactional_id=topic)
+    producer = KafkaProducer(**common, transactional_id=topic)
     producer.init_transactions()
     for path, partition, offset, end in (aborted, 1, 9, producer.abort_transaction), (committed, 0, 2, producer.commit_transaction):
         producer.begin_transaction()
@@ -35,7 +37,7 @@ def transact(aborted, committed, group):
 
 def consume(group, count, _protocol):
     consumer = KafkaConsumer(
-        topic, bootstrap_servers=servers, group_id=group, auto_offset_reset="earliest", enable_auto_commit=False, isolation_level="read_committed"
+        topic, **common, group_id=group, auto_offset_reset="earliest", enable_auto_commit=False, isolation_level="read_committed"
     )
     for message in itertools.islice(consumer, int(count)):
         print(message.partition, message.offset, f"{message.key.decode()}:{message.value.decode()}")

@@ -6,7 +6,9 @@ const { CompressionTypes, Kafka, Partitioners, logLevel } = require(library)
 
 // Its own logger would write among the records.
 const logCreator = () => ({ log }) => console.error(JSON.stringify(log))
-const kafka = new Kafka({ brokers: brokers.split(','), logLevel: logLevel.WARN, logCreator })
+const { ca, ...sasl } = JSON.parse(process.env.LOGIN_SETTINGS ?? '{}')
+const login = ca ? { ssl: { ca: fs.readFileSync(ca) }, sasl } : {}
+const kafka = new Kafka({ brokers: brokers.split(','), logLevel: logLevel.WARN, logCreator, ...login })
 const createPartitioner = Partitioners.DefaultPartitioner
 
 function batch(path) {
