@@ -8,4 +8,6 @@
 //	consume  BROKERS TOPIC GROUP COUNT PROTOCOL     prints "partition offset key:value" COUNT times, commits and leaves
 //
 // The aborted transaction has offset 9 for partition 1, and the committed one offset 2 for partition 0.
+//
+// To test ways to log in, the scripts take more settings from LOGIN_SETTINGS, and Secure.java runs many cases in one JVM.
 package clients

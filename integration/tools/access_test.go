@@ -16,8 +16,6 @@ import (
 	"shadowlog/integration/probe"
 )
 
-func init() { classes["acls"] = "AclCommand" }
-
 // guardedShell runs tools against a node that wants TLS and a password.
 type guardedShell struct {
 	shell

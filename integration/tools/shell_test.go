@@ -17,6 +17,7 @@ import (
 
 // classes are what Kafka's scripts run, such as kafka-topics.sh.
 var classes = map[string]string{
+	"acls":                "AclCommand",
 	"topics":              "TopicCommand",
 	"configs":             "ConfigCommand",
 	"consumer-groups":     "consumer.group.ConsumerGroupCommand",
