@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"shadowlog/broker/access"
 	"shadowlog/broker/admin"
 	"shadowlog/broker/cluster"
 	"shadowlog/broker/controller"
@@ -94,6 +95,14 @@ func (o operations) source(req admin.TopicSource) (url string, _ error) {
 	return at.String(), nil
 }
 
+// mayRead keeps an open cluster, whose admin API anyone can use, from giving a guarded bucket's records away.
+func (o operations) mayRead(guarded bool) error {
+	if guarded && !o.directory.Topics().Enforced() && !o.guard.Superusers()[access.Anonymous] {
+		return admin.Conflict(errors.New("that bucket has access control, and this cluster has none: start it with --auth, or with --superusers ANONYMOUS to let anyone read"))
+	}
+	return nil
+}
+
 func errTaken(name string) error {
 	return admin.Conflict(fmt.Errorf("this cluster already has a topic named %q: choose another name with --as", name))
 }
@@ -104,9 +113,12 @@ func (o operations) Follow(ctx context.Context, req admin.TopicSource) error {
 		return err
 	}
 	d, from, name := &o.directory, shadowindex.Follow{URL: url, Topic: req.Topic}, req.Name()
-	t, err := d.Origins.Look(ctx, from)
+	t, guarded, err := d.Origins.Look(ctx, from)
 	if err != nil {
 		return admin.Invalid(fmt.Errorf("cannot follow %s: %w", url, err))
+	}
+	if err := o.mayRead(guarded); err != nil {
+		return err
 	}
 	if topics := d.Topics(); d.Controller.View().Follows[name] != from {
 		if topics.ByName[name] != nil {

@@ -41,7 +41,7 @@ func (n *Node) openGroups(ctx context.Context) error {
 	n.archiver = archive
 	d.NodeID, d.Incarnation, d.Bucket, d.Gossip = n.config.NodeID, source.Incarnation, n.info.Bucket, gossip.New(n.network)
 	d.Controller = controller.New(controller.Options{
-		Self: n.self(), Founders: int32(len(n.config.Seeds)), Guards: n.guard.Authenticates(),
+		Self: n.self(), Founders: int32(len(n.config.Seeds)), Guards: n.guard.Authenticates() || n.followsGuarded(),
 		Network: n.network, Observer: d.Gossip, Source: source, Archiver: archive,
 		FenceInterval:   min(max(n.config.ArchiveInterval, minFenceInterval), maxFenceInterval),
 		ArchiveInterval: n.config.ArchiveInterval, PulseEvery: min(max(2*n.config.ArchiveInterval, minPulseEvery), maxPulseEvery),
@@ -76,6 +76,7 @@ func (n *Node) openGroups(ctx context.Context) error {
 	n.runUntilClose(func(ctx context.Context) { d.Gossip.Run(ctx, d.Host) })
 	if d.Origins.Whole() != nil {
 		n.runUntilClose(n.watchForPromotion)
+		n.runUntilClose(n.inheritEnforcement)
 	}
 	version, err := n.register(ctx)
 	if err == nil {

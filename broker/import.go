@@ -33,6 +33,9 @@ func (o operations) RestoreTopic(ctx context.Context, req admin.TopicSource, pro
 	if err != nil {
 		return admin.Invalid(fmt.Errorf("cannot read %s: %w", url, err))
 	}
+	if err := o.mayRead(plan.Ends.Catalog.Access.Enforced); err != nil {
+		return err
+	}
 	was := plan.Catalog.Named(req.Topic)
 	if was == nil || shadowindex.IsInternal(was.ID) {
 		return admin.NotFound(fmt.Errorf("%s has no topic %.300q: 'shadowlog bucket inspect' lists them", url, req.Topic))

@@ -10,6 +10,7 @@ import (
 
 	"shadowlog/broker/admin"
 	"shadowlog/broker/kafka"
+	"shadowlog/broker/rpc"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 
 	usualConnections = 10_000
 	// spareFiles is kept from Kafka clients: for logs, caches, the bucket, other nodes and HTTP.
-	spareFiles = 1024 + admin.MaxConnections
+	spareFiles = 1024 + rpc.MaxInbound + admin.MaxConnections
 )
 
 // memory is how a node divides --memory. What is left is for its state, and for the collector to work in.
@@ -79,7 +80,7 @@ func divideMemory(c *Config) memory {
 	// Clients must not use up the files that a log needs.
 	var files syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil && files.Cur < uint64(m.connections)+spareFiles {
-		m.connections = min(m.connections, max(int(files.Cur)-spareFiles, int(files.Cur)/2))
+		m.connections = min(m.connections, max(int(files.Cur)-spareFiles, int(files.Cur)/4))
 	}
 	return m
 }

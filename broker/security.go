@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -13,6 +14,8 @@ import (
 	"shadowlog/broker/certs"
 	"shadowlog/broker/reload"
 	"shadowlog/broker/rpc"
+	"shadowlog/internal/wake"
+	"shadowlog/shadowindex"
 )
 
 // httpListener is its name in --plaintext and --anonymous.
@@ -54,8 +57,10 @@ func (n *Node) openSecurity() (err error) {
 	if err != nil {
 		return err
 	}
-	if n.nodeCerts != nil && n.clientCerts != nil && n.nodeCerts.Accepts(n.clientCerts) {
-		return errors.New("--rpc-tls-ca takes the certificates of --tls-client-ca, so any client could act as a node: give nodes an authority of their own")
+	if n.nodeCerts != nil && n.clientCerts != nil {
+		if err := certs.KeepApart(n.nodeCerts, n.clientCerts); err != nil {
+			return err
+		}
 	}
 	if n.audit, err = auth.OpenAudit(c.AuditLog, c.Logger, n.registry); err == nil {
 		n.onClose(n.audit.Close)
@@ -147,6 +152,19 @@ func isLoopback(socket net.Listener) bool { return auth.HostOf(socket.Addr().Str
 func (n *Node) warn(text string) {
 	n.config.Logger.Warn(text)
 	n.info.Warnings = append(n.info.Warnings, text)
+}
+
+func (n *Node) followsGuarded() bool {
+	whole := n.directory.Origins.Whole()
+	return whole != nil && whole.Catalog().Access.Enforced
+}
+
+// inheritEnforcement stores that the origin has access control, or a start while its bucket is down would be open.
+func (n *Node) inheritEnforcement(ctx context.Context) {
+	c := n.directory.Controller
+	for n.directory.Origins.Changed().Until(ctx, n.followsGuarded) == nil && !c.View().Access.Enforced && wake.Sleep(ctx, joinRetry) {
+		_ = c.ChangeAccess(ctx, access.Change{Put: shadowindex.Access{Enforced: true}}) // the view shows whether it worked
+	}
 }
 
 func (n *Node) warnOfLockOut() {

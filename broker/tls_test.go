@@ -101,6 +101,19 @@ func TestCertificatesAreReloadedWhileTheNodeRuns(t *testing.T) {
 	open.Produce(topic, 0, "still open")
 }
 
+func TestAReloadCannotMakeClientsCertificatesNodes(t *testing.T) {
+	t.Parallel()
+	clients, nodes := authtest.NewAuthority(t), authtest.NewAuthority(t)
+	config, cert := withTLS(clients), nodes.Issue("node")
+	config.TLSClientCA, config.RPCTLSCert, config.RPCTLSKey, config.RPCTLSCA = clients.Path, cert.Path, cert.KeyPath, nodes.Path
+	n := brokertest.Start(t, config)
+	replaceFile(t, config.RPCTLSCA, clients.Path)
+	brokertest.Eventually(t, "the node refuses the file", func() bool {
+		_ = brokertest.Dial(t, n.Info().RPC).Close()
+		return strings.Contains(n.Log(), "any client could act as a node")
+	})
+}
+
 func TestACertificateNamesItsClient(t *testing.T) {
 	t.Parallel()
 	for part, principal := range map[string]string{"subject": "CN=%s,O=Test", "cn": "%s"} {

@@ -66,6 +66,8 @@ type Caller struct {
 	Host      netip.Addr
 	// Super is set for one that ACLs do not bind.
 	Super bool
+	// Guest is set on a read replica for a user of its origin.
+	Guest bool
 }
 
 // Verdict is what ACLs say of a request. Of two, the higher wins.

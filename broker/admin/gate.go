@@ -25,7 +25,7 @@ func (l gatedListener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		if ticket := l.gate.Enter(socket); ticket != nil {
+		if ticket := l.gate.Enter(func() { _ = socket.Close() }); ticket != nil {
 			return gatedConn{socket, ticket}, nil
 		}
 		_ = socket.Close()

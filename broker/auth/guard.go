@@ -16,6 +16,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"shadowlog/broker/access"
@@ -62,7 +63,8 @@ type Guard struct {
 	secret   string
 	verified passwordCache
 	// hashing admits password checks, so that a flood of them leaves CPU for the rest.
-	hashing chan struct{}
+	hashing      chan struct{}
+	awaitingHash atomic.Int32
 }
 
 // New checks a config, and reads the files that it names.
@@ -160,10 +162,14 @@ func (s *Session) User() string { return strings.TrimPrefix(s.Principal, access.
 
 // Check fails once a session has expired, or its user has been deleted.
 func (s *Session) Check(topics *directory.Topics) error {
+	users := topics.Own.Credentials
+	if s.Guest {
+		users = topics.Inherited.Credentials
+	}
 	switch {
 	case !s.Expires.IsZero() && time.Now().After(s.Expires):
 		return fmt.Errorf("the session of %q has expired, and it has not authenticated again", s.Principal)
-	case s.stored && len(topics.Credentials(s.User())) == 0:
+	case s.stored && len(access.CredentialsOf(users, s.User())) == 0:
 		return fmt.Errorf("%q has been deleted", s.Principal)
 	}
 	return nil

@@ -31,7 +31,7 @@ const (
 )
 
 // ErrUnavailable means that credentials can be neither taken nor refused now, so the client should try again.
-var ErrUnavailable = errors.New("the node cannot get the token issuer's keys")
+var ErrUnavailable = errors.New("the node cannot check credentials now")
 
 type keySet struct {
 	keys    []jose.JSONWebKey
@@ -107,7 +107,7 @@ func (r *remoteKeys) named(ctx context.Context, id string) ([]jose.JSONWebKey, e
 		return nil, context.Cause(ctx)
 	}
 	if wait := keysMinAge - time.Since(r.tried); wait <= 0 {
-		set, err := r.fetch(ctx)
+		set, err := r.fetch(context.WithoutCancel(ctx)) // or a client that hangs up could keep new keys out
 		if r.tried, r.failed = time.Now(), err != nil; r.failed {
 			r.logger.Warn("cannot get the token issuer's keys; any from before stay in use", "error", err)
 		} else {
@@ -118,7 +118,7 @@ func (r *remoteKeys) named(ctx context.Context, id string) ([]jose.JSONWebKey, e
 		known = set.named(id)
 	}
 	if len(known) == 0 && r.failed {
-		return nil, ErrUnavailable
+		return nil, fmt.Errorf("%w: it cannot get the token issuer's keys", ErrUnavailable)
 	}
 	return known, nil
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/hmac"
 	"crypto/rand"
 	"encoding/base32"
+	"fmt"
 	"net/netip"
 	"slices"
 	"sync"
@@ -15,7 +16,10 @@ import (
 	"shadowlog/shadowindex"
 )
 
-const maxCachedPasswords = 4096
+const (
+	maxCachedPasswords = 4096
+	maxAwaitingHash    = 1024
+)
 
 func adminCredentials(file reload.File, text []byte) (*[]shadowindex.Credential, error) {
 	password, err := file.Secret(text)
@@ -39,6 +43,8 @@ type claim struct {
 	shadowindex.Credential
 	// known is unset if the credential is made up, so that a client cannot tell which users exist.
 	known bool
+	// guest is set for one of the origin's, and early if those cannot be read yet.
+	guest, early bool
 }
 
 // claim takes a hash of 0 for any.
@@ -49,24 +55,26 @@ func (g *Guard) claim(topics *directory.Topics, user string, hash shadowindex.Sc
 	}
 	for _, c := range credentials {
 		if hash == 0 || c.Hash == hash {
-			return claim{c, true}
+			return claim{Credential: c, known: true, guest: !g.Reserves(user) && len(access.CredentialsOf(topics.Own.Credentials, user)) == 0}
 		}
 	}
 	hash = max(hash, shadowindex.SHA256)
 	salt := base32.StdEncoding.EncodeToString(access.Sign(hash, g.secret, user))[:len(g.secret)]
-	return claim{Credential: shadowindex.Credential{Hash: hash, Iterations: access.MinIterations, Salt: salt}}
+	return claim{Credential: shadowindex.Credential{Hash: hash, Iterations: access.MinIterations, Salt: salt}, early: topics.AwaitsOrigin()}
 }
 
 // settle ends a check of a password.
 func (g *Guard) settle(c claim, proven bool, host netip.Addr, mechanism string) (Session, error) {
 	switch {
+	case c.early:
+		return Session{}, fmt.Errorf("%w: it has yet to read its origin's users", ErrUnavailable)
 	case !c.known:
 		return Session{}, &Failure{Reason: "no such user has a password for this mechanism"}
 	case !proven:
 		return Session{}, &Failure{Reason: "the password is wrong", User: c.User}
 	}
 	s := g.session(c.User, host, mechanism)
-	s.Super, s.stored = s.Super || g.Reserves(c.User), !g.Reserves(c.User)
+	s.Super, s.Guest, s.stored = s.Super && !c.guest || g.Reserves(c.User), c.guest, !g.Reserves(c.User)
 	return s, nil
 }
 
@@ -77,6 +85,10 @@ func (g *Guard) ByPassword(ctx context.Context, topics *directory.Topics, user, 
 	key := string(access.Sign(shadowindex.SHA256, g.secret+c.StoredKey, password))
 	if g.verified.has(key) {
 		return g.settle(c, true, host, Plain)
+	}
+	defer g.awaitingHash.Add(-1)
+	if g.awaitingHash.Add(1) > maxAwaitingHash {
+		return Session{}, fmt.Errorf("%w: it is busy with other passwords", ErrUnavailable)
 	}
 	select {
 	case g.hashing <- struct{}{}:

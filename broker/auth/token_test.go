@@ -131,3 +131,16 @@ func FuzzSASL(f *testing.F) {
 		}
 	})
 }
+
+func TestAClientThatHangsUpDoesNotKeepNewKeysOut(t *testing.T) {
+	issuer := authtest.NewIssuer(t)
+	g, token := newGuard(t, trusting(issuer, "")), issuer.Token("alice")
+	gone, cancel := context.WithCancel(t.Context())
+	cancel()
+	for range 64 { // one of them wins the race with its context
+		_, _ = g.ByToken(gone, token, netip.Addr{})
+	}
+	if _, err := g.ByToken(t.Context(), token, netip.Addr{}); err != nil {
+		t.Error(err)
+	}
+}

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"shadowlog/broker/reload"
@@ -27,7 +28,12 @@ type material struct {
 }
 
 // Store is one set of Files.
-type Store struct{ current *reload.Value[*material] }
+type Store struct {
+	current *reload.Value[*material]
+	// latest is current's value without its lock, for the other store. check, if set, may refuse new files.
+	latest atomic.Pointer[material]
+	check  func(*material) error
+}
 
 // Open returns nil if no file is named.
 func Open(f Files, logger *slog.Logger) (*Store, error) {
@@ -40,8 +46,19 @@ func Open(f Files, logger *slog.Logger) (*Store, error) {
 	case f.CA.Path != "":
 		files = append(files, f.CA)
 	}
-	current, err := reload.New(logger, f.parse, files...)
-	return &Store{current}, err
+	s := &Store{}
+	var err error
+	s.current, err = reload.New(logger, func(texts [][]byte) (*material, error) {
+		m, err := f.parse(texts)
+		if err == nil && s.check != nil {
+			err = s.check(m)
+		}
+		if err == nil {
+			s.latest.Store(m)
+		}
+		return m, err
+	}, files...)
+	return s, err
 }
 
 // Pair reads a certificate and its key.
@@ -76,14 +93,24 @@ func (f Files) parse(texts [][]byte) (_ *material, err error) {
 // Expires is the end of the certificate in use.
 func (s *Store) Expires() time.Time { return s.current.Get().cert.Leaf.NotAfter }
 
-// Accepts reports whether s takes the certificates of any of other's authorities, as far as the two files show.
-func (s *Store) Accepts(other *Store) bool {
-	ours, theirs := s.current.Get(), other.current.Get()
-	return slices.ContainsFunc(theirs.authorities, func(authority *x509.Certificate) bool {
-		return slices.ContainsFunc(ours.authorities, func(own *x509.Certificate) bool {
+// KeepApart refuses, now and at each reload, authorities under which a client's certificate would pass for a node's.
+// It must come before either store is used.
+func KeepApart(nodes, clients *Store) error {
+	nodes.check = func(m *material) error { return checkApart(m, clients.latest.Load()) }
+	clients.check = func(m *material) error { return checkApart(nodes.latest.Load(), m) }
+	return nodes.check(nodes.latest.Load())
+}
+
+// checkApart sees only as much as the two files show.
+func checkApart(nodes, clients *material) error {
+	for _, authority := range clients.authorities {
+		if slices.ContainsFunc(nodes.authorities, func(own *x509.Certificate) bool {
 			return own.Equal(authority) || authority.CheckSignatureFrom(own) == nil
-		})
-	})
+		}) {
+			return errors.New("--rpc-tls-ca takes the certificates of --tls-client-ca, so any client could act as a node: give nodes an authority of their own")
+		}
+	}
+	return nil
 }
 
 // Server is for a listener. It asks for a client's certificate only if there are authorities to check it with.

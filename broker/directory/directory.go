@@ -38,6 +38,10 @@ type Topics struct {
 	// Own is the cluster's rules, and Inherited those of the origin that it follows whole.
 	Own, Inherited shadowindex.Access
 
+	// awaitsWhole and awaited are for origins whose catalogs have yet to be read: that of --follow, and single topics' names.
+	awaitsWhole bool
+	awaited     map[string]bool
+
 	followsGuarded              bool
 	whole                       *origins.Origin
 	ownVersion, followedVersion uint64
@@ -69,6 +73,13 @@ func (d *Directory) Topics() *Topics {
 	}
 	for _, entry := range own.Topics {
 		t.add(&Topic{Topic: entry})
+	}
+	// These come first, so that an origin that arrives meanwhile is not taken for one with no rules.
+	t.awaitsWhole, t.awaited = t.whole != nil && !t.whole.Known(), map[string]bool{}
+	for name, from := range own.Follows {
+		if o := d.Origins.At(from.URL); o == nil || !o.Known() {
+			t.awaited[name] = true
+		}
 	}
 	t.Inherited = d.Origins.Topics(own.Follows, func(f origins.Followed) {
 		topic := &Topic{Topic: f.Topic, Origin: f.Origin, original: f.Original}

@@ -27,16 +27,26 @@ func (t *Topics) Allows(c access.Caller, op access.Operation, r access.Resource)
 	case kmsg.ACLResourceTypeTopic:
 		if topic := t.ByName[r.Name]; topic != nil && topic.guard != nil {
 			return own != access.Denied && access.ACLs(topic.guard.ACLs).Decide(c, op, access.Topic(topic.original)) == access.Allowed
+		} else if topic == nil && (op == access.Describe || op == access.Read) && (t.awaitsWhole || t.awaited[r.Name]) {
+			own = max(own, access.Allowed) // the answer is "unknown", which clients retry, as they do no denial
 		} else if topic == nil && op == access.Describe {
 			// A consumer that is ahead of the replica must hear "unknown", which it retries.
 			own = max(own, access.ACLs(t.Inherited.ACLs).Decide(c, op, r))
 		}
 	case kmsg.ACLResourceTypeGroup:
 		own = max(own, access.ACLs(t.Inherited.ACLs).Decide(c, op, r))
+	case kmsg.ACLResourceTypeCluster:
+		// Whoever runs the origin chooses its users' names.
+		if c.Guest && op != access.Describe && op != access.DescribeConfigs {
+			return false
+		}
 	default:
 	}
 	return own == access.Allowed || !t.Enforced()
 }
+
+// AwaitsOrigin reports whether the users and ACLs of the origin that is followed whole have yet to be read.
+func (t *Topics) AwaitsOrigin() bool { return t.awaitsWhole }
 
 // AllowsSomeTopic reports whether there could be a topic of the cluster's own on which the caller may do op.
 func (t *Topics) AllowsSomeTopic(c access.Caller, op access.Operation) bool {

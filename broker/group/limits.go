@@ -58,7 +58,7 @@ type Budget int
 
 func (b *Budget) spend(bytes int) error {
 	if *b -= Budget(bytes); *b < 0 {
-		return refuse(kerr.InvalidRequest, fmt.Sprintf("the reply would be over %d MiB: ask for less at once", MaxReply>>20))
+		return refuse(kerr.InvalidRequest, "the reply would be too large: ask for less at once")
 	}
 	return nil
 }

@@ -79,7 +79,7 @@ func inTurn[M kmsg.Request](s *Server, handle func(context.Context, *request, M)
 	return func(ctx context.Context, req *request) (func() (reply, error), error) {
 		return func() (reply, error) {
 			defer req.frame.Release()
-			err := req.take(ctx, expansion*int64(len(req.body))+replyCost*req.api.recentReply.Load())
+			err := req.take(ctx, min(expansion*int64(len(req.body))+replyCost*req.api.recentReply.Load(), s.Memory.Largest()))
 			if err == nil {
 				err = s.decode(req, len(req.body))
 			}
@@ -94,6 +94,9 @@ func inTurn[M kmsg.Request](s *Server, handle func(context.Context, *request, M)
 
 // replyCost is how many times its size a reply takes while it is made.
 const replyCost = 8
+
+// replyRoom lowers the limit on a reply's bytes to what the node's memory can make.
+func (s *Server) replyRoom(most int) int { return min(most, int(s.Memory.Largest()/replyCost)) }
 
 // answer is inTurn for a handler that leaves encoding to kmsg.
 func answer[M kmsg.Request, R kmsg.Response](s *Server, handle func(context.Context, M) R) starter {

@@ -16,7 +16,7 @@ import (
 // audit notes an admin action. One that was denied is in the log already.
 func (c *conn) audit(target, detail string, err error) {
 	if code := codeOf(err); !isDenial(code) {
-		c.Audit.Did(c.Directory.Topics().Enforced(), c.session.Caller, c.serving.key.Name(), target, detail, err)
+		c.Audit.Did(c.Directory.Topics().Enforced(), c.session.Caller, c.serving.api.key.Name(), target, detail, err)
 	}
 }
 

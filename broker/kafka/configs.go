@@ -25,17 +25,21 @@ type (
 const (
 	maxDescribed      = 20_000
 	maxDescribedBytes = 32 << 20
+	describedSize     = 2 << 10
 )
-
-var errTooManyDescribed = refuse(kerr.InvalidRequest,
-	fmt.Sprintf("a request describes at most %d resources and %d bytes of values", maxDescribed, maxDescribedBytes))
 
 func (s *Server) describeConfigs(ctx context.Context, req *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
 	resp, described, bytes := kmsg.NewPtrDescribeConfigsResponse(), 0, 0
+	most, mostBytes := s.replyRoom(maxDescribed*describedSize)/describedSize, s.replyRoom(maxDescribedBytes)
+	tooMany := refuse(kerr.InvalidRequest, fmt.Sprintf("a request describes at most %d resources and %d bytes of values", most, mostBytes))
+	request := connOf(ctx).serving
+	if err := request.take(ctx, max(0, int64(min(len(req.Resources), most)*describedSize*replyCost)-request.held)); err != nil {
+		most, tooMany = 0, err
+	}
 	for _, r := range req.Resources {
 		out := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
-		err := errTooManyDescribed
-		if described < maxDescribed && bytes < maxDescribedBytes {
+		err := tooMany
+		if described < most && bytes < mostBytes {
 			out.Configs, err = s.configsOf(ctx, resource{r.ResourceType, r.ResourceName})
 			described += max(1, len(out.Configs)/len(topicconfig.All)) // a broker has several topics' worth
 		}

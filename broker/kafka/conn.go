@@ -64,8 +64,8 @@ type conn struct {
 	memory   *limit.Party
 	ticket   *limit.Ticket
 	login
-	// serving is the API of the last request to start. Only that one's handler can be running.
-	serving *api
+	// serving is the last request to start. Only that one's handler can be running.
+	serving *request
 	// mutedUntil is when a throttle ends, in Unix nanoseconds.
 	mutedUntil atomic.Int64
 }
@@ -77,12 +77,10 @@ func connOf(ctx context.Context) *conn { return ctx.Value(connKey{}).(*conn) }
 
 func listenerOf(ctx context.Context) string { return connOf(ctx).listener.Name }
 
-func (s *Server) serve(raw net.Conn, listener *Listener, ticket *limit.Ticket) {
-	defer func() { _ = raw.Close() }()
-	c := &conn{Server: s, listener: listener, socket: raw, ticket: ticket}
-	// ctx ends when no more requests will come, which cuts long polls short.
-	ctx, cancel := context.WithCancel(context.WithValue(s.ctx, connKey{}, c))
-	defer cancel()
+// serve's context ends when no more requests will come, which cuts long polls short.
+func (s *Server) serve(ctx context.Context, cancel func(), c *conn) {
+	raw := c.socket
+	ctx = context.WithValue(ctx, connKey{}, c)
 	if err := c.greet(ctx); err != nil {
 		c.explain(err)
 		return
@@ -157,12 +155,13 @@ func (c *conn) readRequests(ctx context.Context, queue chan<- pending) error {
 			return err
 		}
 		if previous != nil {
+			c.memory.Await(limit.Reading, handlerPatience)
 			<-previous
 			c.awaitUnmuted(ctx)
 		}
 		c.memory.Resume(limit.Reading)
 		p := pending{req: req, began: time.Now()}
-		if c.serving, err = req.api, c.checkSession(req.api); err != nil {
+		if c.serving, err = req, c.checkSession(req.api); err != nil {
 			req.frame.Release()
 		} else {
 			p.finish, err = req.api.start(ctx, req)

@@ -49,7 +49,12 @@ type request struct {
 
 // take waits until the request may hold this many more bytes.
 func (r *request) take(ctx context.Context, bytes int64) error {
-	return r.takePart(ctx, bytes, r.held+bytes)
+	// A wait for so little would tie up all that the request holds already.
+	if bytes <= limit.Allowance && r.held > limit.Allowance {
+		r.hold(r.held + bytes)
+		return nil
+	}
+	return r.takePart(ctx, bytes, bytes)
 }
 
 func (r *request) takePart(ctx context.Context, bytes, whole int64) error {

@@ -138,7 +138,7 @@ func (s *Server) commitInTransaction(ctx context.Context, req *kmsg.TxnOffsetCom
 }
 
 func (s *Server) offsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
-	resp, budget := kmsg.NewPtrOffsetFetchResponse(), group.Budget(group.MaxReply)
+	resp, budget := kmsg.NewPtrOffsetFetchResponse(), group.Budget(s.replyRoom(group.MaxReply))
 	if req.Version >= batchedFetchSince {
 		for _, g := range req.Groups {
 			resp.Groups = append(resp.Groups, s.fetchOffsets(ctx, req, g, &budget))

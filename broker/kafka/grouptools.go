@@ -52,7 +52,7 @@ func nameFilter(names []string) func(string) bool {
 }
 
 func (s *Server) describeGroups(ctx context.Context, req *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
-	resp, budget := kmsg.NewPtrDescribeGroupsResponse(), group.Budget(group.MaxReply)
+	resp, budget := kmsg.NewPtrDescribeGroupsResponse(), group.Budget(s.replyRoom(group.MaxReply))
 	for _, id := range req.Groups {
 		var out kmsg.DescribeGroupsResponseGroup
 		err := s.atGroup(ctx, access.Describe, id, func(c *group.Coordinator) (err error) { out, err = c.DescribeClassic(ctx, id, &budget); return err })
@@ -74,7 +74,7 @@ func (s *Server) describeGroups(ctx context.Context, req *kmsg.DescribeGroupsReq
 }
 
 func (s *Server) consumerGroupDescribe(ctx context.Context, req *kmsg.ConsumerGroupDescribeRequest) *kmsg.ConsumerGroupDescribeResponse {
-	resp, budget := kmsg.NewPtrConsumerGroupDescribeResponse(), group.Budget(group.MaxReply)
+	resp, budget := kmsg.NewPtrConsumerGroupDescribeResponse(), group.Budget(s.replyRoom(group.MaxReply))
 	for _, id := range req.Groups {
 		var out kmsg.ConsumerGroupDescribeResponseGroup
 		err := s.atGroup(ctx, access.Describe, id, func(c *group.Coordinator) (err error) { out, err = c.DescribeConsumer(ctx, id, &budget); return err })

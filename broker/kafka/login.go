@@ -165,7 +165,7 @@ func (c *conn) step(ctx context.Context, message string) (answer string, _ error
 	ctx, cancel := context.WithDeadline(ctx, c.loginBy)
 	defer cancel()
 	answer, session, err := c.exchange.Step(ctx, c.Directory.Topics(), message)
-	if session != nil && c.bySASL && (session.Principal != c.session.Principal || session.Mechanism != c.session.Mechanism) {
+	if session != nil && c.bySASL && (session.Principal != c.session.Principal || session.Mechanism != c.session.Mechanism || session.Guest != c.session.Guest) {
 		err = auth.Refuse("a connection cannot change its user or its mechanism")
 	}
 	if err != nil {

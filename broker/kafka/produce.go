@@ -263,7 +263,7 @@ func (p *production) check(place directory.Place, unplaced error, b batch.Batch,
 	sum, err := b.AdmitLight()
 	if errors.Is(err, batch.ErrHeavy) {
 		// The wait is behind other clients' heavy batches, and may be long.
-		p.req.conn.memory.Await(limit.Reading, clientPatience)
+		p.req.conn.memory.Await(limit.Reading, handlerPatience)
 		sum, err = b.AdmitHeavy(p.ctx)
 		p.req.conn.memory.Resume(limit.Reading)
 	}

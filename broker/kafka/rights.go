@@ -37,8 +37,11 @@ func (r rights) need(op access.Operation, on access.Resource) error {
 	if r.has(op, on) {
 		return nil
 	}
+	if on.Type == kmsg.ACLResourceTypeGroup && r.AwaitsOrigin() {
+		return refuse(kerr.CoordinatorLoadInProgress, "the origin's ACLs cannot be read yet") // clients never retry a denial
+	}
 	c := r.conn
-	c.Audit.Denied(c.session.Caller, c.serving.key.Name(), op, on)
+	c.Audit.Denied(c.session.Caller, c.serving.api.key.Name(), op, on)
 	return refuse(denials[on.Type], fmt.Sprintf("%s lacks the right %s on the %s", c.session.Principal, op, on.Type))
 }
 

@@ -137,18 +137,21 @@ func (s *Server) accept(listener *Listener) {
 			wake.Sleep(s.ctx, acceptRetry)
 			continue
 		}
-		ticket := s.gate.Enter(socket)
+		ctx, cancel := context.WithCancel(s.ctx)
+		hangUp := func() { cancel(); _ = socket.Close() }
+		ticket := s.gate.Enter(hangUp)
 		if ticket == nil {
 			s.metrics.dropped.WithLabelValues(droppedForConnections).Inc()
 			s.complain("refused a connection past --max-connections", slog.Int("limit", s.MaxConnections))
-			_ = socket.Close()
+			hangUp()
 			continue
 		}
 		s.metrics.connections.Inc()
 		s.running.Go(func() {
 			defer ticket.Leave()
 			defer s.metrics.connections.Dec()
-			s.serve(socket, listener, ticket)
+			defer hangUp()
+			s.serve(ctx, cancel, &conn{Server: s, listener: listener, socket: socket, ticket: ticket})
 		})
 	}
 }

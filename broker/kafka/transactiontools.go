@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"context"
-	"fmt"
 	"regexp"
 	"slices"
 	"time"
@@ -49,11 +48,11 @@ func (s *Server) writeTxnMarkers(ctx context.Context, req *kmsg.WriteTxnMarkersR
 	return resp
 }
 
-// maxDescribedProducers bounds a DescribeProducers reply.
-const maxDescribedProducers = 500_000
+// maxDescribedProducers bounds a DescribeProducers reply, of which each takes producerSize.
+const maxDescribedProducers, producerSize = 500_000, 37
 
 func (s *Server) describeProducers(ctx context.Context, req *kmsg.DescribeProducersRequest) *kmsg.DescribeProducersResponse {
-	resp, topics, room := kmsg.NewPtrDescribeProducersResponse(), scopeOf(ctx, access.Read), maxDescribedProducers
+	resp, topics, room := kmsg.NewPtrDescribeProducersResponse(), scopeOf(ctx, access.Read), s.replyRoom(maxDescribedProducers*producerSize)/producerSize
 	for _, t := range req.Topics {
 		answers := make([]kmsg.DescribeProducersResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.DescribeProducersResponseTopic{Topic: t.Topic, Partitions: answers})
@@ -61,7 +60,7 @@ func (s *Server) describeProducers(ctx context.Context, req *kmsg.DescribeProduc
 			var producers []shard.Producer
 			place, err := byName(topics, t.Topic).place(number)
 			if err == nil && room <= 0 {
-				err = refuse(kerr.InvalidRequest, fmt.Sprintf("a reply has about %d producers at most: ask for fewer partitions", maxDescribedProducers))
+				err = refuse(kerr.InvalidRequest, "the reply has as many producers as it can: ask for fewer partitions")
 			} else if err == nil {
 				producers, err = s.producersOf(place)
 			}

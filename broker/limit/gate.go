@@ -2,7 +2,6 @@ package limit
 
 import (
 	"container/list"
-	"net"
 	"sync"
 )
 
@@ -21,14 +20,14 @@ func NewGate(limit int) *Gate { return &Gate{limit: limit} }
 // Ticket is a connection's place.
 type Ticket struct {
 	gate   *Gate
-	socket net.Conn
+	hangUp func()
 	// stranger is nil while the connection keeps its place.
 	stranger *list.Element
 	left     bool
 }
 
-// Enter lets a connection in as a stranger. With no place to be had it returns nil.
-func (g *Gate) Enter(socket net.Conn) *Ticket {
+// Enter lets a connection in as a stranger. With no place to be had it returns nil. HangUp must end all work for it.
+func (g *Gate) Enter(hangUp func()) *Ticket {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if oldest := g.strangers.Front(); g.count >= g.limit {
@@ -37,9 +36,9 @@ func (g *Gate) Enter(socket net.Conn) *Ticket {
 		}
 		t := oldest.Value.(*Ticket)
 		t.leave()
-		_ = t.socket.Close()
+		t.hangUp()
 	}
-	t := &Ticket{gate: g, socket: socket}
+	t := &Ticket{gate: g, hangUp: hangUp}
 	g.count, t.stranger = g.count+1, g.strangers.PushBack(t)
 	return t
 }

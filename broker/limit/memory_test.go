@@ -76,6 +76,16 @@ func TestPartiesThatEachWaitForTheOthersMemoryDoNotForever(t *testing.T) {
 	})
 }
 
+func TestADeadlockThatALittleMoreWouldEndDropsNobody(t *testing.T) {
+	simulate(t, func(t *testing.T, m *Memory) {
+		holder := join(t, m, 10)
+		fresh, finishing := join(t, m, 0).take(1), holder.take(1)
+		if time.Sleep(2 * reapEvery); !finishing() || fresh() {
+			t.Fatalf("the one that holds memory has been given more: %v, and the other: %v", finishing(), fresh())
+		}
+	})
+}
+
 func TestInAJamTheNewestGoesFirst(t *testing.T) {
 	simulate(t, func(t *testing.T, m *Memory) {
 		join(t, m, 4).Await(Reading, time.Second)

@@ -82,11 +82,15 @@ func (m *Memory) serve() {
 		if m.used.Load()+w.want > w.room {
 			return
 		}
-		queue.Remove(place)
-		m.waiting.Add(-1)
-		w.party.add(w.bytes)
-		close(w.given)
+		m.give(queue, place)
 	}
+}
+
+func (m *Memory) give(queue *list.List, place *list.Element) {
+	w := queue.Remove(place).(*waiter)
+	m.waiting.Add(-1)
+	w.party.add(w.bytes)
+	close(w.given)
 }
 
 func (m *Memory) scheduleReap() {
@@ -149,13 +153,31 @@ func (m *Memory) reap() {
 			short -= h.bytes
 		case isOverdue(reading) || isOverdue(answering):
 			overdue = append(overdue, h)
-		case waits && time.Since(since) > deadlockPatience:
-			stuck, atStuck = append(stuck, h), atStuck+h.bytes
+		case waits:
+			if atStuck += h.bytes; time.Since(since) > deadlockPatience {
+				stuck = append(stuck, h)
+			}
 		}
 	}
 	m.jammed = atClients > m.size/2
 	if _, place := m.next(); evictLargest(overdue, short) > 0 && place != nil {
 		w := place.Value.(*waiter)
-		evictLargest(stuck, atStuck+w.want-w.room)
+		if lacking := atStuck + w.want - w.room; lacking > 0 && !m.overdraw() {
+			evictLargest(stuck, lacking)
+		}
 	}
+}
+
+// overdraw breaks a deadlock by letting those that hold memory finish, with up to an eighth more than there is.
+func (m *Memory) overdraw() (some bool) {
+	for i := range m.queues {
+		for place := m.queues[i].Front(); place != nil; {
+			w, current := place.Value.(*waiter), place
+			if place = place.Next(); counted(w.party.held.Load()) > 0 && m.used.Load()+w.bytes <= m.size+m.size/8 {
+				m.give(&m.queues[i], current)
+				some = true
+			}
+		}
+	}
+	return some
 }

@@ -53,6 +53,9 @@ type Origin struct {
 	stop context.CancelFunc
 }
 
+// Known reports whether its catalog has been read.
+func (o *Origin) Known() bool { return o.Source().Number > 0 }
+
 // Label stands for the URL in metrics.
 func (o *Origin) Label() string { return fmt.Sprintf("%.6x", sha256.Sum256([]byte(o.URL))) }
 
@@ -245,22 +248,22 @@ func (s *Set) Topics(follows map[string]shadowindex.Follow, add func(Followed)) 
 	return whole
 }
 
-// Look returns a topic as the bucket at a URL has it now.
-func (s *Set) Look(ctx context.Context, from shadowindex.Follow) (*shadowindex.Topic, error) {
+// Look returns a topic as the bucket at a URL has it now, and whether ACLs guard it there.
+func (s *Set) Look(ctx context.Context, from shadowindex.Follow) (_ *shadowindex.Topic, guarded bool, _ error) {
 	store, err := s.opts.Open(ctx, from.URL)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	source, err := tiering.Newest(ctx, s.Use.Meter(store))
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	catalog, err := source.Catalog(ctx, tiering.ToEnd)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	if t := catalog.Named(from.Topic); t != nil && !shadowindex.IsInternal(t.ID) {
-		return t, nil
+		return t, catalog.Access.Enforced, nil
 	}
-	return nil, fmt.Errorf("the bucket has no topic %.300q: 'shadowlog bucket inspect' lists them", from.Topic)
+	return nil, false, fmt.Errorf("the bucket has no topic %.300q: 'shadowlog bucket inspect' lists them", from.Topic)
 }

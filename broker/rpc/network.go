@@ -152,7 +152,7 @@ func (n *Network) accept() {
 				return
 			}
 		default:
-			if ticket := n.inbound.Enter(socket); ticket != nil {
+			if ticket := n.inbound.Enter(func() { _ = socket.Close() }); ticket != nil {
 				n.running.Go(func() { n.attend(socket, ticket) })
 			} else {
 				_ = socket.Close()
