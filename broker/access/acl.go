@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"net/netip"
 	"sort"
+	"strconv"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -31,8 +32,10 @@ const (
 )
 
 const (
-	// Literal and Prefixed are how an ACL names resources.
-	Literal, Prefixed = kmsg.ACLResourcePatternTypeLiteral, kmsg.ACLResourcePatternTypePrefixed
+	// Literal is the pattern of an ACL that names one resource, or the wildcard.
+	Literal = kmsg.ACLResourcePatternTypeLiteral
+	// Prefixed is that of one for every name with a given start.
+	Prefixed = kmsg.ACLResourcePatternTypePrefixed
 	// Wildcard is every resource, as a literal name, and every host.
 	Wildcard = "*"
 	// UserPrefix starts every caller's principal.
@@ -130,7 +133,7 @@ func (l ACLs) verdict(c Caller, op Operation, r Resource, pattern kmsg.ACLResour
 func says(a *shadowindex.ACL, host netip.Addr, op Operation) Verdict {
 	covers := a.Operation == op || a.Operation == kmsg.ACLOperationAll
 	switch {
-	case !hostMatches(a.Host, host):
+	case !hostMatches(a, host):
 	case a.Permission != kmsg.ACLPermissionTypeAllow && covers:
 		return Denied
 	case a.Permission == kmsg.ACLPermissionTypeAllow && (covers || implies(a.Operation, op)):
@@ -145,17 +148,29 @@ func implies(granted, op Operation) bool {
 		op == DescribeConfigs && granted == AlterConfigs
 }
 
-// hostMatches compares addresses and not text, since an IPv6 address has many spellings.
-func hostMatches(pattern string, host netip.Addr) bool {
-	if pattern == Wildcard {
+// hostMatches takes any spelling of an address that is denied. Kafka compares text, so only its spelling allows.
+func hostMatches(a *shadowindex.ACL, host netip.Addr) bool {
+	if a.Host == Wildcard {
 		return true
 	}
-	if strings.Contains(pattern, "/") {
-		network, err := netip.ParsePrefix(pattern)
+	if strings.Contains(a.Host, "/") {
+		network, err := netip.ParsePrefix(a.Host)
 		return err == nil && network.Contains(host)
 	}
-	address, err := netip.ParseAddr(pattern)
-	return err == nil && address.Unmap() == host
+	address, err := netip.ParseAddr(a.Host)
+	return err == nil && address.Unmap() == host && (a.Permission != kmsg.ACLPermissionTypeAllow || isJavaSpelling(a.Host, host))
+}
+
+// isJavaSpelling takes a spelling of host. Java writes all eight groups of an IPv6 address, with no leading zeros.
+func isJavaSpelling(text string, host netip.Addr) bool {
+	if host.Is4() {
+		return !strings.Contains(text, ":")
+	}
+	spelling, raw := make([]byte, 0, 40), host.As16()
+	for i := 0; i < len(raw); i += 2 {
+		spelling = append(strconv.AppendUint(spelling, uint64(raw[i])<<8|uint64(raw[i+1]), 16), ':')
+	}
+	return text == string(spelling[:len(spelling)-1])
 }
 
 // AllowsSome reports whether a resource of a type could exist on which the caller may do op.
@@ -164,6 +179,9 @@ func (l ACLs) AllowsSome(c Caller, op Operation, kind kmsg.ACLResourceType) bool
 		a, r := &l[i], Resource{kind, l[i].Name}
 		if a.Principal != c.Principal && a.Principal != everyone || says(a, c.Host, op) != Allowed {
 			continue
+		}
+		if a.Pattern == Literal && a.Name == Wildcard {
+			r.Name = "" // no prefix covers every name, not even one that is spelled as the wildcard
 		}
 		// Denying one name leaves the others that a prefix allows.
 		if l.blanket(c, op, r) != Denied && (a.Pattern == Prefixed || l.verdict(c, op, r, Literal) != Denied) {

@@ -65,7 +65,8 @@ func CheckACL(a shadowindex.ACL) error {
 	case a.Host == "":
 		return errors.New("the host is empty: write * for any")
 	}
-	if _, err := netip.ParsePrefix(a.Host); err != nil && strings.Contains(a.Host, "/") {
+	// No client's address is IPv4 within IPv6, so such a network would deny nobody.
+	if network, err := netip.ParsePrefix(a.Host); (err != nil || network.Addr().Is4In6()) && strings.Contains(a.Host, "/") {
 		return fmt.Errorf("host %q is not a network such as 10.0.0.0/8", a.Host)
 	}
 	return nil
