@@ -43,7 +43,7 @@ func describeACLs(ctx context.Context, req *kmsg.DescribeACLsRequest) *kmsg.Desc
 		Resource: req.ResourceType, Pattern: req.ResourcePatternType, Name: req.ResourceName, Principal: req.Principal, Host: req.Host,
 		Operation: req.Operation, Permission: req.PermissionType,
 	}
-	err := cmp.Or(may.need(access.Describe, access.Cluster), invalid(filter.Check()))
+	err := may.need(access.Describe, access.Cluster) // as in Kafka, an unknown code is no error, and picks nothing
 	if !may.Guarded() {
 		err = errNoAuthorizer
 	}

@@ -21,6 +21,11 @@ type resource struct {
 	name string
 }
 
+var resourceKinds = []kmsg.ConfigResourceType{
+	kmsg.ConfigResourceTypeGroupConfig, kmsg.ConfigResourceTypeClientMetrics,
+	kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeTopic,
+}
+
 // guarded returns what ACLs know the resource as.
 func (r resource) guarded() access.Resource {
 	switch r.kind {
@@ -31,6 +36,16 @@ func (r resource) guarded() access.Resource {
 	default:
 		return access.Cluster
 	}
+}
+
+var errNoSuchConfigs = refuse(kerr.InvalidRequest, "only topics, brokers, their loggers and groups have configs")
+
+// needFor refuses a kind of resource that Kafka does not have, whatever the rights.
+func (r rights) needFor(op access.Operation, on resource) error {
+	if !slices.Contains(resourceKinds, on.kind) {
+		return errNoSuchConfigs
+	}
+	return r.need(op, on.guarded())
 }
 
 // alteration is one resource's part of either request that changes configs.
@@ -89,7 +104,7 @@ func (s *Server) alter(ctx context.Context, alterations []alteration, dryRun boo
 	for i, a := range alterations {
 		edits, err := a.checkedEdits()
 		if err == nil {
-			err = topics.need(access.AlterConfigs, a.guarded())
+			err = topics.needFor(access.AlterConfigs, a.resource)
 		}
 		switch {
 		case asked[a.resource] > 1:

@@ -58,7 +58,7 @@ func (s *Server) describeConfigs(ctx context.Context, req *kmsg.DescribeConfigsR
 
 func (s *Server) configsOf(ctx context.Context, r resource) ([]config, error) {
 	may := rightsOf(ctx)
-	if err := cmp.Or(may.need(access.DescribeConfigs, r.guarded()), s.checkResource(r)); err != nil {
+	if err := cmp.Or(may.needFor(access.DescribeConfigs, r), s.checkResource(r)); err != nil {
 		return nil, err
 	}
 	switch r.kind {
@@ -96,7 +96,7 @@ func (s *Server) checkResource(r resource) error {
 			return refuse(kerr.InvalidRequest, "a group's name cannot be empty")
 		}
 	default:
-		return refuse(kerr.InvalidRequest, "only topics, brokers, their loggers and groups have configs")
+		return errNoSuchConfigs
 	}
 	return nil
 }
@@ -120,11 +120,7 @@ func (s *Server) listConfigResources(ctx context.Context, req *kmsg.ListConfigRe
 	if resp.ErrorCode = codeOf(need(ctx, access.DescribeConfigs, access.Cluster)); resp.ErrorCode != 0 {
 		return resp
 	}
-	kinds := []kmsg.ConfigResourceType{
-		kmsg.ConfigResourceTypeGroupConfig, kmsg.ConfigResourceTypeClientMetrics,
-		kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeTopic,
-	}
-	if slices.ContainsFunc(req.ResourceTypes, func(kind int8) bool { return !slices.Contains(kinds, kmsg.ConfigResourceType(kind)) }) {
+	if slices.ContainsFunc(req.ResourceTypes, func(kind int8) bool { return !slices.Contains(resourceKinds, kmsg.ConfigResourceType(kind)) }) {
 		resp.ErrorCode = kerr.UnsupportedVersion.Code
 		return resp
 	}
@@ -136,7 +132,7 @@ func (s *Server) listConfigResources(ctx context.Context, req *kmsg.ListConfigRe
 		kmsg.ConfigResourceTypeBroker: brokers, kmsg.ConfigResourceTypeBrokerLogger: brokers,
 		kmsg.ConfigResourceTypeTopic: slices.Sorted(maps.Keys(s.Directory.Topics().ByName)),
 	}
-	for _, kind := range kinds {
+	for _, kind := range resourceKinds {
 		if req.Version > 0 && (len(req.ResourceTypes) == 0 || slices.Contains(req.ResourceTypes, int8(kind))) {
 			for _, name := range names[kind] {
 				resp.ConfigResources = append(resp.ConfigResources, kmsg.ListConfigResourcesResponseConfigResource{Name: name, Type: int8(kind)})

@@ -18,6 +18,8 @@ import (
 const (
 	batchedFindSince   = 4
 	internalTopicsWait = 5 * time.Second
+	// There are no share groups, but a client without the right to ask for their coordinator hears that first.
+	shareCoordinator, shareFindSince = 2, 6
 )
 
 // These are indexed by FindCoordinator's key type.
@@ -36,6 +38,11 @@ func (s *Server) findCoordinator(ctx context.Context, req *kmsg.FindCoordinatorR
 	}
 	create := sync.OnceValue(func() error { return topic.Create(ctx, s.Directory) })
 	locate := func(key string) (node cluster.Node, _ error) {
+		if req.CoordinatorType == shareCoordinator && req.Version >= shareFindSince {
+			if err := need(ctx, access.ClusterAction, access.Cluster); err != nil {
+				return node, err
+			}
+		}
 		if !usable {
 			return node, refuse(kerr.InvalidRequest, fmt.Sprintf("coordinator type %d is neither a group nor a transaction", req.CoordinatorType))
 		}

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -52,6 +53,8 @@ func (s *Server) joinGroup(ctx context.Context, client group.Client, req *kmsg.J
 	if err == nil {
 		resp.Generation, resp.ProtocolType, resp.Protocol = j.Generation, &j.ProtocolType, &j.Protocol
 		resp.LeaderID, resp.Members, resp.SkipAssignment = j.Leader, j.Members, j.SkipAssignment
+	} else if errors.Is(err, kerr.GroupAuthorizationFailed) {
+		resp.MemberID = ""
 	}
 	return resp
 }

@@ -59,6 +59,13 @@ func (s *Server) alterReassignments(ctx context.Context, req *kmsg.AlterPartitio
 	resp.AllowReplicationFactorChange = req.AllowReplicationFactorChange
 	topics, err := s.syncedScope(ctx, access.Alter)
 	if resp.ErrorCode, resp.ErrorMessage = describe(err); err != nil {
+		for _, t := range req.Topics {
+			out := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic}
+			for _, part := range t.Partitions {
+				out.Partitions = append(out.Partitions, kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: part.Partition, ErrorCode: resp.ErrorCode})
+			}
+			resp.Topics = append(resp.Topics, out)
+		}
 		return resp
 	}
 	view := s.Directory.Controller.View()

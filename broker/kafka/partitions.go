@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"context"
-	"errors"
 	"math"
 	"slices"
 
@@ -40,14 +39,21 @@ func (s *Server) describeTopicPartitions(ctx context.Context, req *kmsg.Describe
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return name < from.Topic })
 	slices.Sort(names)
+	// As in Kafka, a denial is on every page up to its own, and the cursor never stops at one.
+	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool {
+		denial := topics.check(name)
+		if denial != nil {
+			resp.Topics = append(resp.Topics, kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, ErrorCode: codeOf(denial), AuthorizedOperations: math.MinInt32})
+		}
+		return denial != nil
+	})
 	room := max(1, min(req.ResponsePartitionLimit, maxPagePartitions))
-	for _, name := range slices.Compact(names) {
+	for _, name := range names {
 		if room == 0 {
 			resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
 			break
 		}
-		ref, next := byName(topics, name), int32(0)
-		t := ref.topic
+		t, next := topics.ByName[name], int32(0)
 		if name == from.Topic {
 			next = from.Partition
 		}
@@ -55,8 +61,6 @@ func (s *Server) describeTopicPartitions(ctx context.Context, req *kmsg.Describe
 		switch {
 		case t != nil:
 			out.TopicID, out.IsInternal = t.ID, shadowindex.IsInternal(t.ID)
-		case errors.Is(ref.unknown, kerr.TopicAuthorizationFailed):
-			out.ErrorCode, out.AuthorizedOperations = codeOf(ref.unknown), math.MinInt32
 		case topicconfig.CheckName(name) != nil:
 			out.ErrorCode = kerr.InvalidTopicException.Code
 		default:

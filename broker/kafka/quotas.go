@@ -91,10 +91,12 @@ func describeQuotas(ctx context.Context, req *kmsg.DescribeClientQuotasRequest) 
 
 func (e entity) described() (halves []kmsg.DescribeClientQuotasResponseEntryEntity) {
 	for i, p := range e {
-		if p.Scope == shadowindex.Named {
+		switch p.Scope {
+		case shadowindex.Named:
 			halves = append(halves, kmsg.DescribeClientQuotasResponseEntryEntity{Type: entityTypes[i], Name: &p.Name})
-		} else if p.Scope == shadowindex.Default {
+		case shadowindex.Default:
 			halves = append(halves, kmsg.DescribeClientQuotasResponseEntryEntity{Type: entityTypes[i]})
+		case shadowindex.Unnamed:
 		}
 	}
 	return halves
@@ -121,12 +123,14 @@ func newEntity(halves []kmsg.AlterClientQuotasRequestEntryEntity) (e entity, _ e
 
 // change returns an entry's edits, and what the audit log says of them.
 func (e entity) change(ops []kmsg.AlterClientQuotasRequestEntryOp) (put, remove []shadowindex.Quota, text string, _ error) {
-	for i, op := range ops {
-		q := shadowindex.Quota{User: e[0], Client: e[1], Key: op.Key}
-		switch {
-		case !slices.Contains(quota.Keys, op.Key):
+	named := map[string]int{}
+	for _, op := range ops {
+		q, known := shadowindex.Quota{User: e[0], Client: e[1], Key: op.Key}, slices.Contains(quota.Keys, op.Key)
+		switch named[op.Key]++; {
+		case !known && op.Remove: // it is not set, so this succeeds as in Kafka
+		case !known:
 			return nil, nil, "", refuse(kerr.InvalidRequest, fmt.Sprintf("%.100q is not one of the quotas here: %s", op.Key, strings.Join(quota.Keys, ", ")))
-		case slices.ContainsFunc(ops[:i], func(earlier kmsg.AlterClientQuotasRequestEntryOp) bool { return earlier.Key == op.Key }):
+		case named[op.Key] > 1:
 			return nil, nil, "", refuse(kerr.InvalidRequest, fmt.Sprintf("the request names %s more than once", op.Key))
 		case op.Remove:
 			remove, text = append(remove, q), text+" deleted "+op.Key

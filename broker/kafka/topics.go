@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -92,6 +93,10 @@ func (s *Server) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest
 
 func (s *Server) newSpec(topics *scope, t kmsg.CreateTopicsRequestTopic) (spec controller.Spec, err error) {
 	spec = controller.Spec{ID: shadowindex.NewID(), Name: t.Topic, Configs: map[string]string{}}
+	badName := topicconfig.CheckNewName(t.Topic)
+	if t.Topic == quorumTopic {
+		return spec, invalid(badName)
+	}
 	if err := topics.check(t.Topic); err != nil {
 		return spec, err
 	}
@@ -99,10 +104,8 @@ func (s *Server) newSpec(topics *scope, t kmsg.CreateTopicsRequestTopic) (spec c
 	if other := topics.ByName[t.Topic]; other != nil && (other.Followed() || shadowindex.IsInternal(other.ID)) {
 		return spec, controller.ErrTopicExists
 	}
-	if err := topicconfig.CheckNewName(t.Topic); t.Topic == quorumTopic {
-		return spec, refuse(kerr.InvalidRequest, err.Error())
-	} else if err != nil {
-		return spec, refuse(kerr.InvalidTopicException, err.Error())
+	if badName != nil {
+		return spec, refuse(kerr.InvalidTopicException, badName.Error())
 	}
 	for _, c := range t.Configs {
 		if c.Value == nil {
@@ -225,7 +228,14 @@ func (d deletion) find(topics *scope) (*directory.Topic, error) {
 		return nil, refuse(kerr.InvalidRequest, "give either a topic's name or its ID")
 	case !d.named:
 		return userTopic(byID(topics, d.id))
-	case topics.ByName[d.name] == nil && topics.has(access.Describe, access.Topic(d.name)):
+	}
+	// Delete implies Describe, unless that is denied. Kafka then refuses the name, and takes the ID.
+	if !topics.granted {
+		if err := topics.need(access.Describe, access.Topic(d.name)); err != nil {
+			return nil, err
+		}
+	}
+	if topics.ByName[d.name] == nil {
 		return nil, kerr.UnknownTopicOrPartition
 	}
 	return userTopic(byName(topics, d.name))
@@ -271,6 +281,8 @@ func (s *Server) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest
 		if out.ErrorCode, out.ErrorMessage = describe(err); err == nil {
 			out.Topic, out.TopicID = &t.Name, t.ID
 			ids, outs = append(ids, t.ID), append(outs, out)
+		} else if t = topics.ByID[out.TopicID]; t != nil && errors.Is(err, kerr.TopicAuthorizationFailed) && topics.has(access.Describe, access.Topic(t.Name)) {
+			out.Topic = &t.Name
 		}
 	}
 	for i, err := range s.Directory.Controller.DeleteTopics(ctx, ids) {
