@@ -31,16 +31,46 @@ type Node struct {
 	*harness.Process
 	// Kafka is the host:port for clients.
 	Kafka string
+	// SASL is where clients of a guarded node log in.
+	SASL string
 }
 
 // Start returns once the node takes requests. Settings are lines of server.properties, and override the usual ones.
 func Start(t testing.TB, settings ...string) *Node {
 	t.Helper()
+	return start(t, "", settings)
+}
+
+// StartGuarded is Start with ACLs, and a listener for PLAIN and SCRAM. The superusers are admin, who logs in with PLAIN, and
+// the anonymous clients of the other listeners, of which the node itself is one.
+func StartGuarded(t testing.TB, adminPassword string, settings ...string) *Node {
+	t.Helper()
+	const listener, modules = "listener.name.sasl_plaintext.", ".sasl.jaas.config=org.apache.kafka.common.security."
+	address := "127.0.0.1:" + harness.FreePorts(t, 1)[0]
+	node := start(t, ",SASL_PLAINTEXT://"+address, append([]string{
+		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:admin;User:ANONYMOUS",
+		"sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+		listener + "plain" + modules + `plain.PlainLoginModule required user_admin="` + adminPassword + `";`,
+		listener + "scram-sha-256" + modules + "scram.ScramLoginModule required;",
+		listener + "scram-sha-512" + modules + "scram.ScramLoginModule required;",
+		"listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
+	}, settings...))
+	node.SASL = address
+	for deadline := time.Now().Add(harness.Patience); !listens(t, address); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("Kafka does not listen on %s", address)
+		}
+	}
+	return node
+}
+
+func start(t testing.TB, moreListeners string, settings []string) *Node {
+	t.Helper()
 	dir, ports := t.TempDir(), harness.FreePorts(t, 2)
 	broker, controller := "127.0.0.1:"+ports[0], "127.0.0.1:"+ports[1]
+	listeners := "PLAINTEXT://" + broker + ",CONTROLLER://" + controller + moreListeners
 	lines := append([]string{
-		"listeners=PLAINTEXT://" + broker + ",CONTROLLER://" + controller,
-		"advertised.listeners=PLAINTEXT://" + broker + ",CONTROLLER://" + controller,
+		"listeners=" + listeners, "advertised.listeners=" + listeners,
 		"controller.quorum.voters=0@" + controller,
 		"log.dirs=" + filepath.Join(dir, "data"),
 	}, loneNode...)
@@ -58,13 +88,19 @@ func Start(t testing.TB, settings ...string) *Node {
 	return node
 }
 
+func listens(t testing.TB, address string) bool {
+	probe, err := new(net.Dialer).DialContext(t.Context(), "tcp", address)
+	if err == nil {
+		_ = probe.Close()
+	}
+	return err == nil
+}
+
 // serves reports whether the node lists itself, which it does only once the controller has let it in.
 func (n *Node) serves(t testing.TB) bool {
-	probe, err := new(net.Dialer).DialContext(t.Context(), "tcp", n.Kafka)
-	if err != nil {
+	if !listens(t, n.Kafka) {
 		return false
 	}
-	_ = probe.Close()
 	client := brokertest.Dial(t, n.Kafka)
 	defer func() { _ = client.Close() }()
 	resp, err := brokertest.Try[*kmsg.MetadataResponse](client, &kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{}})
