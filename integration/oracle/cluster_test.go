@@ -15,7 +15,8 @@ var clusterScripts = []script{
 	{"elect leaders", everyVersionOf(kmsg.ElectLeaders), electingLeaders},
 	{"reassign", everyVersionOf(kmsg.AlterPartitionAssignments, kmsg.ListPartitionReassignments), reassigning},
 	{"move between log dirs", everyVersionOf(kmsg.AlterReplicaLogDirs), movingBetweenLogDirs},
-	{"ACLs", everyVersionOf(kmsg.DescribeACLs, kmsg.CreateACLs, kmsg.DeleteACLs), managingACLs},
+	{"no ACLs", everyVersionOf(kmsg.DescribeACLs, kmsg.CreateACLs, kmsg.DeleteACLs), managingNoACLs},
+	{"no SASL", everyVersionOf(kmsg.SASLHandshake, kmsg.SASLAuthenticate), loggingInNeedlessly},
 }
 
 // futureVersions is an ApiVersions request from a newer client, whose answer is at version 0.
@@ -172,7 +173,7 @@ func movingBetweenLogDirs(s *session) {
 	move("unknown topic", own, s.name("unknown"), 0)
 }
 
-func managingACLs(s *session) {
+func managingNoACLs(s *session) {
 	const literal, read, allow = kmsg.ACLResourcePatternTypeLiteral, kmsg.ACLOperationRead, kmsg.ACLPermissionTypeAllow
 	s.ask("describe", &kmsg.DescribeACLsRequest{ResourceType: kmsg.ACLResourceTypeTopic, ResourcePatternType: literal, Operation: read, PermissionType: allow})
 	s.ask("create", &kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{{

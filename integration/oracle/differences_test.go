@@ -11,8 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"shadowlog/integration/harness"
 )
 
@@ -103,14 +101,15 @@ func TestDocsExplainEachListedDifference(t *testing.T) {
 	}
 }
 
+// kafkaNames are for the APIs that kmsg calls something else.
+var kafkaNames = strings.NewReplacer("AlterPartitionAssignments", "AlterPartitionReassignments", "SASL", "Sasl", "SCRAM", "Scram")
+
 func TestDocsListTheAdvertisedAPIs(t *testing.T) {
 	advertised := advertisedBy(t, harness.Start(t).Kafka)
 	var want, got []string
 	for _, key := range slices.Sorted(maps.Keys(advertised)) {
 		name, versions := key.Name(), fmt.Sprint(advertised[key].oldest)
-		if key == kmsg.AlterPartitionAssignments {
-			name = "AlterPartitionReassignments" // as Kafka calls it
-		}
+		name = kafkaNames.Replace(name)
 		if advertised[key].newest > advertised[key].oldest {
 			versions += fmt.Sprint("–", advertised[key].newest)
 		}

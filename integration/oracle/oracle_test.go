@@ -14,6 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"shadowlog/broker/auth"
+	"shadowlog/broker/auth/authtest"
 	"shadowlog/broker/brokertest"
 	"shadowlog/integration/apache"
 	"shadowlog/integration/harness"
@@ -68,7 +70,10 @@ func (s script) rounds(advertised spans) (rounds []map[kmsg.Key]int16) {
 
 // The scripts that wait for timeouts come first, so that the others run meanwhile.
 var scripts = slices.Concat(timeoutScripts, classicScripts, consumerScripts, offsetScripts, transactionScripts,
-	produceScripts, fetchScripts, topicScripts, configScripts, clusterScripts)
+	produceScripts, fetchScripts, topicScripts, configScripts, clusterScripts, userScripts, quotaScripts)
+
+// guardedScripts run on servers with SASL and ACLs. Each starts as a superuser.
+var guardedScripts = slices.Concat(loginScripts, aclScripts, rightsScripts())
 
 // kafkaSettings give Kafka its usual internal topics, and take out delays that would make its answers depend on timing.
 var kafkaSettings = []string{
@@ -78,36 +83,32 @@ var kafkaSettings = []string{
 }
 
 func TestAnswersAreThoseOfKafka(t *testing.T) {
-	ours := connect(t, harness.Start(t).Kafka, false)
-	theirs := connect(t, apache.Start(t, kafkaSettings...).Kafka, true)
-	advertised, found := advertisedBy(t, ours.address), newFindings()
-
-	var rounds errgroup.Group
-	rounds.SetLimit(roundsAtOnce)
-	count := 0
-	for _, script := range scripts {
-		for back, versions := range script.rounds(advertised) {
-			count++
-			prefix := fmt.Sprintf("s%03d-", count)
-			rounds.Go(func() error {
-				t.Run(fmt.Sprintf("%s/%d", script.name, back), func(t *testing.T) {
-					kafka, shadowlog := newSession(t, theirs, prefix, versions), newSession(t, ours, prefix, versions)
-					script.run(kafka)
-					script.run(shadowlog)
-					found.compare(t, script.name, kafka, shadowlog)
-				})
-				return nil
-			})
-		}
-	}
-	_ = rounds.Wait()
+	open := harness.Start(t).Kafka
+	advertised, found := advertisedBy(t, open), newFindings()
+	t.Run("open", func(t *testing.T) {
+		p := pair{connect(t, &server{address: apache.Start(t, kafkaSettings...).Kafka, lags: true}), connect(t, &server{address: open}), advertised, found}
+		p.play(t, scripts)
+	})
+	t.Run("guarded", func(t *testing.T) {
+		password := brokertest.PasswordOf(auth.Admin)
+		ours := harness.Start(t, "--auth", "plain,scram-sha-256,scram-sha-512", "--admin-password-file", authtest.File(t, password), "--reauth-after", "1h")
+		// Kafka lets a client log in again only if its session has an end.
+		theirs := apache.StartGuarded(t, password, append([]string{"connections.max.reauth.ms=3600000"}, kafkaSettings...)...)
+		p := pair{connect(t, &server{address: theirs.SASL, lags: true, guarded: true}), connect(t, &server{address: ours.Kafka, guarded: true}), advertised, found}
+		p.play(t, loneScripts)
+		p.play(t, guardedScripts)
+	})
 
 	listed := readListed(t)
 	for _, line := range found.unlisted(listed) {
 		t.Errorf("not listed: %s", line)
 	}
-	t.Logf("compared %d answers in %d rounds of %d scripts", found.answers, found.rounds, len(scripts))
+	t.Logf("compared %d answers in %d rounds", found.answers, found.rounds)
 	// With -run, or after a script has failed, the rest would only be noise.
+	count := 0
+	for _, script := range slices.Concat(scripts, loneScripts, guardedScripts) {
+		count += len(script.rounds(advertised))
+	}
 	if found.rounds == count {
 		for _, entry := range listed {
 			if !entry.seen {
@@ -116,6 +117,36 @@ func TestAnswersAreThoseOfKafka(t *testing.T) {
 		}
 		found.checkCoverage(t, advertised)
 	}
+}
+
+// pair is two servers that are set up alike.
+type pair struct {
+	theirs, ours *server
+	advertised   spans
+	found        *findings
+}
+
+func (p pair) play(t *testing.T, scripts []script) {
+	newest := script{}.rounds(p.advertised)[0]
+	p.theirs.newest, p.ours.newest = newest, newest
+	var rounds errgroup.Group
+	rounds.SetLimit(roundsAtOnce)
+	for _, script := range scripts {
+		for back, versions := range script.rounds(p.advertised) {
+			p.found.begun++
+			prefix := fmt.Sprintf("s%03d-", p.found.begun)
+			rounds.Go(func() error {
+				t.Run(fmt.Sprintf("%s/%d", script.name, back), func(t *testing.T) {
+					kafka, shadowlog := newSession(t, p.theirs, prefix, versions), newSession(t, p.ours, prefix, versions)
+					script.run(kafka)
+					script.run(shadowlog)
+					p.found.compare(t, script.name, kafka, shadowlog)
+				})
+				return nil
+			})
+		}
+	}
+	_ = rounds.Wait()
 }
 
 func advertisedBy(t *testing.T, address string) spans {
@@ -134,15 +165,18 @@ type apiVersion struct {
 
 // findings are what the rounds have seen.
 type findings struct {
+	// begun is the test's own goroutine's.
+	begun int
+
 	mu              sync.Mutex
 	rounds, answers int
-	// taken and refused are by Kafka's answers.
-	taken, refused map[apiVersion]bool
-	differences    map[difference][]int16
+	// These are by Kafka's answers.
+	taken, refused, denied map[apiVersion]bool
+	differences            map[difference][]int16
 }
 
 func newFindings() *findings {
-	return &findings{taken: map[apiVersion]bool{}, refused: map[apiVersion]bool{}, differences: map[difference][]int16{}}
+	return &findings{taken: map[apiVersion]bool{}, refused: map[apiVersion]bool{}, denied: map[apiVersion]bool{}, differences: map[difference][]int16{}}
 }
 
 func (f *findings) compare(t *testing.T, script string, kafka, shadowlog *session) {
@@ -155,6 +189,9 @@ func (f *findings) compare(t *testing.T, script string, kafka, shadowlog *sessio
 		theirs, ours := kafka.render(step), shadowlog.render(shadowlog.steps[i])
 		if *showAnswers {
 			t.Logf("%s v%d, %s: %s", step.key.Name(), step.version, step.name, theirs)
+		}
+		if theirs.hasCode(isDenial) {
+			f.denied[step.apiVersion] = true
 		}
 		if theirs.refuses() {
 			f.refused[step.apiVersion] = true
@@ -172,13 +209,15 @@ func (f *findings) compare(t *testing.T, script string, kafka, shadowlog *sessio
 
 // These versions have no request that Kafka takes, or none that it refuses.
 var (
-	neverTaken   = spans{kmsg.Produce: upTo(2), kmsg.DescribeACLs: every, kmsg.CreateACLs: every, kmsg.DeleteACLs: every}
-	neverRefused = spans{
-		kmsg.ApiVersions: upTo(2), kmsg.FindCoordinator: upTo(0), kmsg.ListGroups: every, kmsg.DescribeGroups: upTo(5), kmsg.DescribeLogDirs: every,
-		kmsg.ListPartitionReassignments: every, kmsg.DescribeCluster: upTo(0), kmsg.ListTransactions: upTo(1),
-		kmsg.ListConfigResources: upTo(0), kmsg.OffsetFetch: upTo(6),
-	}
+	neverTaken   = spans{kmsg.Produce: upTo(2)}
+	neverRefused = spans{kmsg.ApiVersions: upTo(2), kmsg.ListGroups: every, kmsg.DescribeLogDirs: upTo(2), kmsg.DescribeCluster: upTo(0), kmsg.ListTransactions: upTo(1)}
 )
+
+// neverDenied need no right, or only leave out what the client may not see.
+var neverDenied = spans{
+	kmsg.Produce: upTo(2), kmsg.ApiVersions: every, kmsg.SASLHandshake: every, kmsg.SASLAuthenticate: every, kmsg.DescribeCluster: every,
+	kmsg.ListGroups: every, kmsg.ListTransactions: every, kmsg.DescribeLogDirs: upTo(2),
+}
 
 func (s spans) has(v apiVersion) bool {
 	within, named := s[v.key]
@@ -193,6 +232,9 @@ func (f *findings) checkCoverage(t *testing.T, advertised spans) {
 			}
 			if !f.refused[v] && !neverRefused.has(v) {
 				t.Errorf("no script sends an invalid %s v%d", key.Name(), v.version)
+			}
+			if !f.denied[v] && !neverDenied.has(v) {
+				t.Errorf("no script sends %s v%d without the right", key.Name(), v.version)
 			}
 		}
 	}

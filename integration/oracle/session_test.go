@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
 
+	"shadowlog/broker/auth"
 	"shadowlog/broker/brokertest"
 )
 
@@ -23,21 +25,24 @@ type server struct {
 	address, clusterID string
 	// lags is true of Kafka, whose broker learns of a change only after its controller has answered.
 	lags bool
+	// guarded is true of a server with SASL and ACLs.
+	guarded bool
+	// newest has the versions that both servers speak.
+	newest map[kmsg.Key]int16
 	// Kafka checks transactional writes that arrive together in one request, and one's version or fault then changes the others' errors.
 	verifying sync.Mutex
 }
 
 // connect returns once the server has its internal topics, and every coordinator has loaded.
-func connect(t *testing.T, address string, lags bool) *server {
+func connect(t *testing.T, srv *server) *server {
 	t.Helper()
-	versions := script{}.rounds(advertisedBy(t, address))[0]
+	versions := script{}.rounds(advertisedBy(t, srv.address))[0]
 	// Kafka may speak versions that kmsg does not.
 	for key := range versions {
 		if req := key.Request(); req != nil {
 			versions[key] = min(versions[key], req.MaxVersion())
 		}
 	}
-	srv := &server{address: address, lags: lags}
 	s := newSession(t, srv, "s0-", versions)
 	srv.clusterID = ask[*kmsg.DescribeClusterResponse](s, "", kmsg.NewPtrDescribeClusterRequest()).ClusterID
 	for _, kind := range []int8{groupCoordinator, transactionCoordinator} {
@@ -68,6 +73,9 @@ type session struct {
 	versions map[kmsg.Key]int16
 	steps    []step
 	barriers int
+	// user is who conn has logged in as, if anyone. admin is a superuser's connection while conn is not.
+	user  string
+	admin *brokertest.Client
 
 	// These give the script's names for what the server chose.
 	topicIDs  map[[16]byte]string
@@ -78,10 +86,46 @@ type session struct {
 }
 
 func newSession(t *testing.T, srv *server, prefix string, versions map[kmsg.Key]int16) *session {
-	return &session{
-		t: t, server: srv, conn: brokertest.Dial(t, srv.address), prefix: prefix, versions: versions,
+	s := &session{
+		t: t, server: srv, prefix: prefix, versions: versions,
 		topicIDs: map[[16]byte]string{unknownID: "unknown"}, producers: map[int64]string{}, members: map[string]string{},
 	}
+	if srv.guarded {
+		s.user = auth.Admin
+	}
+	s.conn = s.dial()
+	return s
+}
+
+func (s *session) dial() *brokertest.Client {
+	conn := brokertest.Dial(s.t, s.server.address)
+	if s.user == auth.Admin {
+		if _, err := conn.TryLogin(plain.Auth{User: s.user, Pass: brokertest.PasswordOf(s.user)}.AsMechanism()); err != nil {
+			s.t.Fatalf("log in to %s: %v", s, err)
+		}
+	} else if s.user != "" {
+		conn.Login(s.user)
+	}
+	return conn
+}
+
+// become goes on with a new connection. With no user, it does not log in.
+func (s *session) become(user string) {
+	if s.admin == nil {
+		s.admin = s.conn
+	}
+	s.user = user
+	s.conn = s.dial()
+}
+
+// asAdmin runs part of a script with every right.
+func (s *session) asAdmin(part func()) {
+	user, conn := s.user, s.conn
+	if s.admin != nil {
+		s.user, s.conn = auth.Admin, s.admin
+		defer func() { s.user, s.conn = user, conn }()
+	}
+	part()
 }
 
 // name keeps a topic, group or transaction apart from those of other rounds.
@@ -123,7 +167,7 @@ func (s *session) receive(conn *brokertest.Client, name string, req kmsg.Request
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
 		s.record(name, req, nil)
-		s.conn = brokertest.Dial(s.t, s.server.address)
+		s.conn = s.dial()
 		return req.ResponseKind()
 	case err != nil:
 		s.t.Fatalf("%s gave no answer to %s v%d, %q: %v", s, kmsg.NameForKey(req.Key()), req.GetVersion(), name, err)
@@ -147,8 +191,8 @@ func (s *session) ask(name string, req kmsg.Request) kmsg.Response {
 	}
 	s.send(s.conn, req)
 	resp := s.receive(s.conn, name, req)
-	if changesMetadata(req) {
-		s.settle()
+	if changesMetadata(req) && s.server.lags && (s.admin == nil || s.render(step{answer: resp}).hasCode(isSuccess)) {
+		s.asAdmin(s.settle)
 	}
 	return resp
 }
@@ -157,7 +201,8 @@ func changesMetadata(req kmsg.Request) bool {
 	switch r := req.(type) {
 	case *kmsg.IncrementalAlterConfigsRequest:
 		return !r.ValidateOnly
-	case *kmsg.CreateTopicsRequest, *kmsg.DeleteTopicsRequest, *kmsg.CreatePartitionsRequest, *kmsg.AlterConfigsRequest:
+	case *kmsg.CreateTopicsRequest, *kmsg.DeleteTopicsRequest, *kmsg.CreatePartitionsRequest, *kmsg.AlterConfigsRequest,
+		*kmsg.CreateACLsRequest, *kmsg.DeleteACLsRequest, *kmsg.AlterUserSCRAMCredentialsRequest, *kmsg.AlterClientQuotasRequest:
 		return true
 	}
 	return false
@@ -186,7 +231,7 @@ func askUntil[R kmsg.Response](s *session, name string, req kmsg.Request, done f
 
 // begin sends a request that the server will hold, on a connection of its own. What it returns waits for the answer.
 func begin[R kmsg.Response](s *session, name string, req kmsg.Request) (finish func() R) {
-	conn := brokertest.Dial(s.t, s.server.address)
+	conn := s.dial()
 	s.send(conn, req)
 	return func() R { return s.receive(conn, name, req).(R) }
 }

@@ -54,10 +54,19 @@ func (t tree) String() string {
 
 // refuses reports whether the answer has an error anywhere.
 func (t tree) refuses() bool {
-	if code, has := t.children[".ErrorCode"]; t.value == closed || has && code.value != noError {
-		return true
+	return t.value == closed || t.hasCode(func(code string) bool { return !isSuccess(code) })
+}
+
+func isSuccess(code string) bool { return code == noError }
+func isDenial(code string) bool  { return strings.HasSuffix(code, "_AUTHORIZATION_FAILED") }
+
+func (t tree) hasCode(is func(code string) bool) bool {
+	for name, child := range t.children {
+		if name == ".ErrorCode" && is(child.value) || child.hasCode(is) {
+			return true
+		}
 	}
-	return slices.ContainsFunc(slices.Collect(maps.Values(t.children)), tree.refuses)
+	return false
 }
 
 // brief stands for a tree that the other side has nothing to set against.
@@ -142,10 +151,19 @@ func (s *session) fields(v reflect.Value) tree {
 // identities are the fields that name an item of a list, best first. Kafka's order is often that of a hash table.
 var identities = []string{
 	".TransactionalID", ".Group", ".Key", ".Topic", ".TopicID", ".ResourceName", ".Name", ".Partition", ".MemberID", ".InstanceID",
-	".ApiKey", ".NodeID", ".ProducerID",
+	".ApiKey", ".NodeID", ".ProducerID", ".User", ".Mechanism", ".Entity",
 }
 
+// aclFields name an ACL, or its resource, only together.
+var aclFields = []string{".ResourceName", ".ResourceType", ".ResourcePatternType", ".Principal", ".Host", ".Operation", ".PermissionType"}
+
 func (t tree) identity() (name string) {
+	if t.children[".ResourcePatternType"].value+t.children[".Principal"].value != "" {
+		for _, field := range aclFields {
+			name += " " + t.children[field].value
+		}
+		return strings.TrimSpace(name)
+	}
 	for _, field := range identities {
 		switch value := t.children[field].value; value {
 		case "", "null", "no ID":
@@ -162,7 +180,7 @@ var (
 	// The order of these lists has a meaning.
 	ordered = []string{"AbortedTransactions", "ConfigSynonyms", "Replicas"}
 	// Another round's topic, group or transaction. This round's have lost their prefix by then.
-	foreign = regexp.MustCompile(`^s\d+-`)
+	foreign = regexp.MustCompile(`(^|=|:)s\d+-`)
 )
 
 func (s *session) list(field string, v reflect.Value) tree {
@@ -176,7 +194,7 @@ func (s *session) list(field string, v reflect.Value) tree {
 	if field == "AbortedTransactions" && v.IsNil() {
 		return tree{value: "null"}
 	}
-	if v.Type().Elem().Kind() != reflect.Struct || slices.Contains(ordered, field) {
+	if v.Type().Elem().Kind() != reflect.Struct || field == "Entity" || slices.Contains(ordered, field) {
 		values := make([]string, len(items))
 		for i, item := range items {
 			values[i] = item.String()
@@ -276,7 +294,7 @@ func (s *session) text(field, value string) string {
 }
 
 // arbitrary are the numbers of which only the sign can agree.
-var arbitrary = []string{"SessionID", "FinalizedFeaturesEpoch", "TotalBytes", "UsableBytes"}
+var arbitrary = []string{"SessionID", "FinalizedFeaturesEpoch", "TotalBytes", "UsableBytes", "SessionLifetimeMillis"}
 
 func (s *session) number(field string, n int64) string {
 	switch {
