@@ -240,7 +240,7 @@ func (p *production) landed() {
 
 func (p *production) check(place directory.Place, unplaced error, b batch.Batch, now int64) error {
 	switch acks := p.message.Acks; {
-	case acks < -1 || acks > 1:
+	case (acks < -1 || acks > 1) && !isDenial(codeOf(unplaced)):
 		return kerr.InvalidRequiredAcks
 	case unplaced != nil:
 		return unplaced

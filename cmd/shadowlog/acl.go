@@ -148,7 +148,8 @@ func (t *aclTool) wanted(user string, permission kmsg.ACLPermissionType) (acls [
 			return nil, fmt.Errorf("--topic has %q: a * can only end a name", a.Name)
 		}
 		for _, a.Operation = range ops {
-			for _, a.Host = range t.hosts {
+			for _, host := range t.hosts {
+				a.Host = spellHost(host)
 				if _, err := netip.ParseAddr(a.Host); err != nil && a.Host != access.Wildcard && !strings.Contains(a.Host, "/") {
 					return nil, fmt.Errorf("--host has %q: give an IP address or a network, since names are not looked up", a.Host)
 				}
@@ -211,7 +212,7 @@ func (t *aclTool) find(cmd *cobra.Command, users []string, bearing bool) (acls [
 				anyOf(ops, func(op access.Operation) bool {
 					return a.Operation == op || bearing && a.Operation == kmsg.ACLOperationAll
 				}) &&
-				anyOf(t.hosts, func(host string) bool { return a.Host == host || bearing && hostCovers(a.Host, host) }) {
+				anyOf(t.hosts, func(host string) bool { return a.Host == host || a.Host == spellHost(host) || bearing && hostCovers(a.Host, host) }) {
 				acls = append(acls, a)
 			}
 		}
@@ -286,4 +287,15 @@ func (t *aclTool) show(cmd *cobra.Command, acls []shadowindex.ACL) error {
 		return nil
 	}
 	return writeTable(cmd.OutOrStdout(), string(text))
+}
+
+// spellHost makes a network of an IPv6 address, which as in Kafka allows nobody unless it is written out in full.
+func spellHost(host string) string {
+	address, err := netip.ParseAddr(host)
+	if address = address.Unmap().WithZone(""); err != nil {
+		return host
+	} else if address.Is4() {
+		return address.String()
+	}
+	return netip.PrefixFrom(address, address.BitLen()).String()
 }

@@ -102,3 +102,11 @@ func TestBadACLCommandsSayWhatToDo(t *testing.T) {
 	}
 	o.prints("acl list")
 }
+
+func TestAnAddressIsSpeltSoThatItMatches(t *testing.T) {
+	for given, want := range map[string]string{"::1": "::1/128", "::ffff:10.0.0.1": "10.0.0.1", "10.0.0.1": "10.0.0.1", "10.0.0.0/8": "10.0.0.0/8", "*": "*"} {
+		if got := spellHost(given); got != want {
+			t.Errorf("%s: got %s, want %s", given, got, want)
+		}
+	}
+}
