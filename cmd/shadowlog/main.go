@@ -29,6 +29,6 @@ func newRoot() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w: see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(newStart(), newNode(), newTopic(), newReplica(), newRestore(), newBucket(), newUser(), newACL(), newQuota())
+	root.AddCommand(newStart(), newNode(), newTopic(), newReplica(), newRestore(), newBucket(), newUser(), newACL(), newQuota(), newTune())
 	return root
 }
