@@ -41,7 +41,7 @@ func printable(text string) string {
 }
 
 // writeJSON writes one line. The encoder alone would let DEL, C1 controls and direction marks through.
-func writeJSON[T audit.Overview | audit.Problem | audit.Totals | dumped | planned | admin.Replica | admin.Offsets | listedUser | listedACL | listedQuota](out io.Writer, value T) error {
+func writeJSON[T audit.Overview | audit.Problem | audit.Totals | dumped | planned | admin.Replica | admin.Offsets | listedUser | listedACL | listedQuota | tuneReport](out io.Writer, value T) error {
 	var line bytes.Buffer
 	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)

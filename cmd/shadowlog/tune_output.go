@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -31,11 +30,7 @@ func (r tuneReport) count(result tune.Result) (n int64) {
 
 func (t *tuner) write(out io.Writer, r tuneReport) error {
 	if t.asJSON {
-		line, err := json.Marshal(r)
-		if err == nil {
-			_, err = fmt.Fprintln(out, printable(string(line)))
-		}
-		return err
+		return writeJSON(out, r)
 	}
 	var parts []string
 	if !t.undo {
