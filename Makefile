@@ -8,7 +8,7 @@ TAGS := disable_grpc_modules
 override GOFLAGS += -tags=$(TAGS)
 export GOFLAGS
 
-.PHONY: build run demo tools test test-race test-race-all test-integration test-integration-long test-crash test-disasters chaos fuzz audit bench lint clean
+.PHONY: build run demo tools test test-race test-race-all test-integration test-integration-long test-crash test-disasters chaos fuzz audit bench bench-kafka lint clean
 
 build:
 	$(GO) build -o bin/shadowlog ./cmd/shadowlog
@@ -79,6 +79,10 @@ audit:
 
 bench: build
 	SHADOWLOG_BINARY=bin/shadowlog $(GO) test ./integration/bench -run '^$$' -bench . -benchtime 1x -timeout 0 $(ARGS)
+
+# More flags go in ARGS, as in: make bench-kafka ARGS='-bench OneNode -rounds 1'
+bench-kafka: tools
+	$(INTEGRATION) ./integration/versus -v -run '^$$' -bench . -benchtime 1x -timeout 0 $(ARGS)
 
 lint: $(LINT)
 	$(GO) vet -tags $(TAGS),integration,faults ./...
