@@ -212,7 +212,9 @@ func (t *aclTool) find(cmd *cobra.Command, users []string, bearing bool) (acls [
 				anyOf(ops, func(op access.Operation) bool {
 					return a.Operation == op || bearing && a.Operation == kmsg.ACLOperationAll
 				}) &&
-				anyOf(t.hosts, func(host string) bool { return a.Host == host || a.Host == spellHost(host) || bearing && hostCovers(a.Host, host) }) {
+				anyOf(t.hosts, func(host string) bool {
+					return a.Host == host || a.Host == spellHost(host) || bearing && hostCovers(a.Host, host)
+				}) {
 				acls = append(acls, a)
 			}
 		}
