@@ -22,7 +22,7 @@ func TestBadListenersAreRefusedWithTheCause(t *testing.T) {
 		{"a=127.0.0.1:65536", "", "not an address"},
 		{"=" + free, "", `the name ""`},
 		{"a b=" + free, "", `the name "a b"`},
-		{"SSL://" + free, "", "plain TCP"},
+		{"SSL://" + free, "", "--tls-cert"},
 		{free + "," + free, "", "two addresses with no name"},
 		{"a=" + free + ",A=" + free, "", `names "a" twice`},
 		{"a=127.0.0.1:1,b=127.0.0.1:1", "", "a port of its own"},
