@@ -90,7 +90,10 @@ func (r *results) table() string {
 			if slices.ContainsFunc(systems, func(other system) bool { m := r.median(f, other); return m != median && m < median == f.lowerIsBetter }) {
 				mark = ""
 			}
-			text += fmt.Sprintf(" %s%s%[1]s (%[3]s–%s) |", mark, short(median), short(v[0]), short(v[len(v)-1]))
+			if text += " " + mark + short(median) + mark; len(v) > 1 {
+				text += fmt.Sprintf(" (%s–%s)", short(v[0]), short(v[len(v)-1]))
+			}
+			text += " |"
 		}
 		text += "\n"
 	}
@@ -157,8 +160,12 @@ func (r *results) report(b *testing.B, name string) {
 	if *writeDocs {
 		must(b, os.WriteFile(harness.Path(b, "docs", name+".svg"), []byte(r.chart()), 0o644))
 	}
-	publish(b, name, fmt.Sprintf("Each figure is the median of %d rounds, with their range, and the best of a row is bold. A load warms up for %s and counts for %s.\n"+
-		"The fixed rate is %s MB/s.\n\n%s\n![The medians above, as bars](%s.svg)\n\n%s", *rounds, *warmUp, *measure, short(r.fixedRate/mb), r.table(), name, r.targets()))
+	basis := fmt.Sprintf("Each figure is the median of %d rounds, with their range", *rounds)
+	if *rounds == 1 {
+		basis = "These are from a single round, so small differences mean nothing"
+	}
+	publish(b, name, fmt.Sprintf("%s. The best of a row is bold. A load warms up for %s and counts for %s.\n"+
+		"The fixed rate is %s MB/s.\n\n%s\n![The medians above, as bars](%s.svg)\n\n%s", basis, *warmUp, *measure, short(r.fixedRate/mb), r.table(), name, r.targets()))
 }
 
 // publish prints text, and with -publish also puts it between two marks in docs/performance.md.

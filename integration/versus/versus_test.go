@@ -54,6 +54,11 @@ func (r *results) run(b *testing.B, s system, nodes int) {
 	}
 	add(firstRecord, c.firstRecord.Seconds())
 
+	narrow := c.create("narrow", 16, "local.retention.bytes", fmt.Sprint(64<<20))
+	warming := narrow.produce(keyed, 0) // for the JVM's compiler
+	time.Sleep(3 * *warmUp)
+	warming.stop()
+
 	wide := c.create("wide", 1000)
 	rate, cost := wide.saturate(keyed)
 	add(keyedRate, rate/mb)
@@ -65,7 +70,6 @@ func (r *results) run(b *testing.B, s system, nodes int) {
 	add(endToEnd50, p50)
 	add(endToEnd99, p99)
 
-	narrow := c.create("narrow", 16, "local.retention.bytes", fmt.Sprint(64<<20))
 	rate, _ = narrow.saturate(keyed)
 	add(narrowRate, rate/mb)
 	add(commits, c.create("transactions", 16).transact())

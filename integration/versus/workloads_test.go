@@ -17,8 +17,8 @@ import (
 )
 
 var (
-	warmUp  = flag.Duration("warm-up", 8*time.Second, "how long a load runs before it counts")
-	measure = flag.Duration("measure", 8*time.Second, "how long it then counts")
+	warmUp  = flag.Duration("warm-up", 5*time.Second, "how long a load runs before it counts")
+	measure = flag.Duration("measure", 6*time.Second, "how long it then counts")
 )
 
 const mb, gib = 1e6, 1 << 30
