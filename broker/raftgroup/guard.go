@@ -107,7 +107,7 @@ func (g *guard) StoreLogs(entries []*raft.Log) error {
 	if entries[0].Index == g.anchoring.Load() {
 		return g.failure()
 	}
-	err := g.write(func() error { return g.log.StoreLogs(entries) })
+	early, err := g.append(entries)
 	wasFull, wasCut := g.full, g.cut
 	g.full, g.cut = vfs.IsFull(err), false
 	switch {
@@ -122,7 +122,24 @@ func (g *guard) StoreLogs(entries []*raft.Log) error {
 	case !wasFull:
 		g.logger.Error("the log cannot grow, so the replica is out of service until some disk space is freed", "error", err)
 	}
+	if g.full && early {
+		// Not wrapped, since ErrDiskFull says that the entries cannot commit.
+		return fmt.Errorf("only followers may have the entries: %s", err.Error())
+	}
 	return err
+}
+
+// append has a leader's followers write while it does, and reports whether any was sent entries.
+func (g *guard) append(entries []*raft.Log) (early bool, err error) {
+	if !g.leads() || g.log.Full() {
+		return false, g.write(func() error { return g.log.StoreLogs(entries) })
+	}
+	var sent transport.Early
+	err = g.write(func() error {
+		return g.log.Append(entries, func(lend raftlog.Lender) { sent = g.endpoint.SendEarly(entries, lend) })
+	})
+	sent.Stored(err)
+	return len(sent) > 0, err
 }
 
 func (g *guard) leads() bool {

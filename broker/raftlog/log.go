@@ -126,7 +126,13 @@ func (l *Log) LastIndex() (uint64, error) { _, last := l.Bounds(); return last, 
 func (l *Log) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.Log{entry}) }
 
 // StoreLogs appends entries with one write and one sync. After a crash either all of them are there, or none.
-func (l *Log) StoreLogs(entries []*raft.Log) error {
+func (l *Log) StoreLogs(entries []*raft.Log) error { return l.Append(entries, nil) }
+
+// Lender gives the data of the ith entry of an append.
+type Lender func(i int) Loan
+
+// Append is StoreLogs. Unless it is nil, framed is called just before the write, and may borrow the entries.
+func (l *Log) Append(entries []*raft.Log, framed func(Lender)) error {
 	if len(entries) == 0 {
 		return nil
 	}
@@ -139,7 +145,7 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 	for i, e := range entries {
 		f.entries[i] = location{term: e.Term, kind: e.Type, size: uint32(len(e.Data))}
 	}
-	return l.write(f, entries)
+	return l.write(f, entries, framed)
 }
 
 // DeleteRange implements raft.LogStore for ranges that reach the end of the log. Trim removes its start.
@@ -149,7 +155,7 @@ func (l *Log) DeleteRange(from, to uint64) error {
 	if _, last := l.Bounds(); to < last {
 		return fmt.Errorf("entries %d to %d are not the end of %s", from, to, l.opts.Dir)
 	}
-	return l.write(frame{index: from}, nil)
+	return l.write(frame{index: from}, nil, nil)
 }
 
 // Anchor empties the log, and starts it again with a blank entry that stands for the last one in a snapshot.
@@ -166,7 +172,7 @@ func (l *Log) Anchor(index, term uint64) error {
 // maxFrameHeader bounds the encoded size of a frame's header.
 func maxFrameHeader(entries int) int64 { return int64(64 + 32*entries) }
 
-func (l *Log) write(f frame, entries []*raft.Log) error {
+func (l *Log) write(f frame, entries []*raft.Log, framed func(Lender)) error {
 	if l.broken != nil {
 		return l.broken
 	}
@@ -180,10 +186,13 @@ func (l *Log) write(f frame, entries []*raft.Log) error {
 		}
 	}
 	f.id = l.tail.id
-	buf := f.build(l.end, entries)
-	size := int64(len(buf.B))
-	if err := writeSynced(l.tail, buf.B, l.end); err != nil {
-		buf.Release()
+	built := newRecentFrame(f.id.seq, l.end, f.build(l.end, entries))
+	size := int64(len(built.buf.B))
+	if framed != nil {
+		framed(func(i int) Loan { built.refs.Add(1); return built.loan(f.entries[i]) })
+	}
+	if err := writeSynced(l.tail, built.buf.B, l.end); err != nil {
+		built.release()
 		// A full disk can be tried again: the next frame starts at the same block, and is written whole.
 		if !vfs.IsFull(err) {
 			l.broken = err
@@ -192,7 +201,7 @@ func (l *Log) write(f frame, entries []*raft.Log) error {
 	}
 	l.mu.Lock()
 	l.index.replace(f.index, f.entries)
-	l.recent.add(f.id.seq, l.end, buf, l.opts.Memory)
+	l.recent.add(built, l.opts.Memory)
 	l.mu.Unlock()
 	l.end += size
 	l.open = f.index != keepAll
@@ -258,7 +267,7 @@ func (l *Log) vouch() error {
 	if !l.open || l.broken != nil {
 		return nil
 	}
-	return l.write(frame{index: keepAll}, nil)
+	return l.write(frame{index: keepAll}, nil, nil)
 }
 
 // Close vouches for the log and closes its files.

@@ -39,11 +39,20 @@ func (f *recentFrame) release() {
 	}
 }
 
-func (r *recent) add(file uint64, off int64, buf *buffer.Buffer, limit int64) {
+func newRecentFrame(file uint64, off int64, buf *buffer.Buffer) *recentFrame {
 	f := &recentFrame{file: file, off: off, buf: buf}
 	f.refs.Store(1)
+	return f
+}
+
+// loan takes over one of the frame's references.
+func (f *recentFrame) loan(at location) Loan {
+	return Loan{Data: f.buf.B[at.off-f.off:][:at.size:at.size], memory: f}
+}
+
+func (r *recent) add(f *recentFrame, limit int64) {
 	r.frames = append(r.frames, f)
-	for r.bytes += int64(cap(buf.B)); r.bytes > limit; r.frames = r.frames[1:] {
+	for r.bytes += int64(cap(f.buf.B)); r.bytes > limit; r.frames = r.frames[1:] {
 		r.bytes -= int64(cap(r.frames[0].buf.B))
 		r.frames[0].release()
 		r.frames[0] = nil
@@ -129,7 +138,7 @@ func (l *Log) Borrow(i, term uint64) (Loan, error) {
 	s := l.locate(at, 0, nil)
 	l.mu.RUnlock()
 	if s.memory != nil {
-		return Loan{Data: s.memory.buf.B[at.off-s.memory.off:][:at.size:at.size], memory: s.memory}, nil
+		return s.memory.loan(at), nil
 	}
 	if at.size == 0 {
 		return Loan{}, nil

@@ -23,13 +23,13 @@ const (
 )
 
 // plan lists the entries after prev, up to last, that fit one message. It loads no data.
-func (e *Endpoint) plan(f *follower, prev position, last uint64) (m *message, size int, _ error) {
+func (e *Endpoint) plan(f *follower, prev position, last uint64, describe func(uint64) (raftlog.Entry, bool)) (m *message, size int, _ error) {
 	m = &message{kind: kindAppend, route: e.route(f.Member, f.term), at: prev}
 	logs := make([]raft.Log, min(last-prev.index, maxMessageEntries))
 	m.entries = make([]*raft.Log, 0, len(logs))
 	for i := range logs {
 		index := prev.index + 1 + uint64(i)
-		entry, ok := e.opts.Log.Describe(index)
+		entry, ok := describe(index)
 		if !ok {
 			return nil, 0, raft.ErrLogNotFound
 		}
@@ -43,7 +43,7 @@ func (e *Endpoint) plan(f *follower, prev position, last uint64) (m *message, si
 }
 
 // load gives a planned message its data and commit index. The caller must release the data.
-func (e *Endpoint) load(m *message) (release func(), _ error) {
+func (e *Endpoint) load(m *message, borrow func(index, term uint64) (raftlog.Loan, error)) (release func(), _ error) {
 	loans := make([]raftlog.Loan, 0, len(m.entries))
 	release = func() {
 		for _, loan := range loans {
@@ -51,7 +51,7 @@ func (e *Endpoint) load(m *message) (release func(), _ error) {
 		}
 	}
 	for _, entry := range m.entries {
-		loan, err := e.opts.Replica.Load(entry.Index, entry.Term)
+		loan, err := borrow(entry.Index, entry.Term)
 		if err != nil {
 			release()
 			return nil, err
@@ -141,11 +141,11 @@ func (e *Endpoint) appendOnce(f *follower, prev position, last uint64) (reached 
 	if err != nil {
 		return prev, answer{}, err
 	}
-	m, _, err := e.plan(f, prev, last)
+	m, _, err := e.plan(f, prev, last, e.opts.Log.Describe)
 	if err != nil {
 		return prev, answer{}, err
 	}
-	release, err := e.load(m)
+	release, err := e.load(m, e.opts.Replica.Load)
 	if err != nil {
 		return prev, answer{}, err
 	}

@@ -25,6 +25,8 @@ type follower struct {
 	// matched is the last entry that it is known to share, and told the highest commit index sent to it.
 	matched, told uint64
 	inFlight      int
+	// pipeline is the last that Raft has used for it, and may be closed.
+	pipeline *pipeline
 	// doubted is set when a heartbeat shows a newer term or a lost entry. Only an append makes Raft act on those.
 	doubted bool
 	full    bool

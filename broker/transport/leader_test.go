@@ -191,11 +191,11 @@ func TestAppendIsDroppedIfTheLeadershipEndsWhileItLoads(t *testing.T) {
 	l := newStage(t).lead(1)
 	f, err := l.follower(scripted.ID(), l.raft.CurrentTerm())
 	must(t, err)
-	m, _, err := l.plan(f, position{}, 2)
+	m, _, err := l.plan(f, position{}, 2, l.opts.Log.Describe)
 	must(t, err)
 	depose := func() { l.StepDown(context.Background()) }
 	l.onLoad.Store(&depose)
-	if _, err := l.load(m); !errors.Is(err, ErrNotLeading) {
+	if _, err := l.load(m, l.opts.Replica.Load); !errors.Is(err, ErrNotLeading) {
 		t.Fatal(err)
 	}
 }

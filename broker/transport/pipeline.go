@@ -27,6 +27,12 @@ type pipeline struct {
 	answers  chan raft.AppendFuture
 	room     wake.Bell
 
+	// sending admits one sender, Raft's or SendEarly. It guards follower, which is nil until Raft has said where to
+	// start and after Close, and sent, the last entry that has left.
+	sending  sync.Mutex
+	follower *follower
+	sent     position
+
 	mu              sync.Mutex
 	bytes, messages int
 	broken          bool
@@ -48,27 +54,29 @@ func (p *pipeline) AppendEntries(req *raft.AppendEntriesRequest, _ *raft.AppendE
 	e := p.endpoint
 	f, err := e.follower(p.id, req.Term)
 	if err == nil {
-		err = p.conn.Err()
+		err = p.failure()
 	}
 	if err != nil {
 		return nil, err
 	}
+	p.sending.Lock()
+	defer p.sending.Unlock()
+	if p.follower == nil {
+		p.sent = position{req.PrevLogEntry, req.PrevLogTerm}
+	}
+	p.follower = f
+	last := max(lastOf(req), e.raft.LastIndex())
+	if p.sent.index > last {
+		return nil, nil // the leader is still writing what went early, and Raft calls again after that
+	}
 	e.mu.Lock()
 	doubted := f.doubted
-	f.doubted = false
+	f.doubted, f.pipeline = false, p
 	e.mu.Unlock()
-	// Heartbeats carry the commit index, so an empty append has nothing to say.
-	if len(req.Entries) == 0 && !doubted {
-		return nil, nil
-	}
-	prev := position{req.PrevLogEntry, req.PrevLogTerm}
-	last := max(lastOf(req), e.raft.LastIndex())
-	for {
-		if prev, err = p.send(f, prev, last); err != nil {
+	// Heartbeats carry the commit index, so an empty append has nothing else to say.
+	for ; p.sent.index < last || doubted; doubted = false {
+		if err := p.send(last); err != nil {
 			return nil, err
-		}
-		if prev.index == last {
-			break
 		}
 	}
 	if last > lastOf(req) {
@@ -77,55 +85,78 @@ func (p *pipeline) AppendEntries(req *raft.AppendEntriesRequest, _ *raft.AppendE
 	return nil, nil
 }
 
-func (p *pipeline) send(f *follower, prev position, last uint64) (position, error) {
+func (p *pipeline) failure() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.broken {
+		return errPipelineBroken
+	}
+	return p.conn.Err()
+}
+
+func (p *pipeline) send(last uint64) error {
 	e := p.endpoint
-	m, size, err := e.plan(f, prev, last)
+	m, size, err := e.plan(p.follower, p.sent, last, e.opts.Log.Describe)
 	if err == nil {
-		err = p.reserve(f, size)
+		err = p.reserve(size)
 	}
 	if err != nil {
-		return prev, err
+		return err
 	}
-	release, err := e.load(m)
+	release, err := e.load(m, e.opts.Replica.Load)
 	if err != nil {
-		return prev, err
+		return err
 	}
-	reached := m.last()
+	return p.transmit(m, release, p.expect(m, size))
+}
+
+// expect notes that a message is about to leave, and returns what takes its answer.
+func (p *pipeline) expect(m *message, size int) func(answer, error) {
+	e, f := p.endpoint, p.follower
 	result := &future{start: time.Now(), request: raft.AppendEntriesRequest{Term: m.term, Entries: m.entries}}
 	e.sending(f, m)
-	done := func(a answer, err error) {
-		e.appended(f, prev.index, reached.index, a)
+	return func(a answer, err error) {
+		e.appended(f, m.at.index, m.last().index, a)
 		result.response, result.err = a.response(), err
 		p.complete(result, size)
 	}
-	if err = send(p.conn, m, release, done); err != nil {
+}
+
+// transmit calls release and done once, whatever happens.
+func (p *pipeline) transmit(m *message, release func(), done func(answer, error)) error {
+	p.sent = m.last()
+	err := send(p.conn, m, release, done)
+	if err != nil {
 		release()
 		done(answer{}, err)
 	}
-	return reached, err
+	return err
 }
 
 // reserve waits for room in the window. After any error Raft closes the pipeline, so nothing is given back then.
-func (p *pipeline) reserve(f *follower, size int) error {
+func (p *pipeline) reserve(size int) error {
 	for {
-		p.mu.Lock()
-		broken, fits := p.broken, p.messages == 0 || p.messages < windowMessages && p.bytes+size <= windowBytes
-		if fits {
-			p.bytes, p.messages = p.bytes+size, p.messages+1
-		}
-		p.mu.Unlock()
-		if broken {
-			return errPipelineBroken
-		}
-		if fits {
-			return nil
+		if fits, err := p.tryReserve(size); fits || err != nil {
+			return err
 		}
 		select {
 		case <-p.room:
-		case <-f.ctx.Done():
+		case <-p.follower.ctx.Done():
 			return ErrNotLeading
 		}
 	}
+}
+
+func (p *pipeline) tryReserve(size int) (fits bool, _ error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.broken {
+		return false, errPipelineBroken
+	}
+	if fits = p.messages == 0 || p.messages < windowMessages && p.bytes+size <= windowBytes; fits {
+		p.bytes, p.messages = p.bytes+size, p.messages+1
+	}
+	return fits, nil
 }
 
 func (p *pipeline) complete(result *future, size int) {
@@ -150,7 +181,12 @@ func (p *pipeline) complete(result *future, size int) {
 func (p *pipeline) Consumer() <-chan raft.AppendFuture { return p.answers }
 
 // Close leaves the connection open, since other groups use it.
-func (*pipeline) Close() error { return nil }
+func (p *pipeline) Close() error {
+	p.sending.Lock()
+	defer p.sending.Unlock()
+	p.follower = nil
+	return nil
+}
 
 // future is an append that has been answered, or has failed. The data of its entries is no longer valid.
 type future struct {

@@ -7,6 +7,7 @@
 // An Endpoint also makes up for what hashicorp/raft leaves out. These invariants depend on it:
 //
 //   - Nothing read from the log is sent unless, after the read, this replica still leads in the same term.
+//   - An entry may be sent before the leader has synced it, but no answer to it counts until then.
 //   - A follower is told no commit index above the last entry that it is known to share with the leader.
 //   - A follower never gives up an entry for a snapshot that covers it, nor goes back to an older snapshot.
 //   - An answer leaves only if the endpoint was not halted when Raft gave it.
