@@ -61,6 +61,7 @@ type Config struct {
 
 	AutoCreateTopics  bool
 	DefaultPartitions int32
+	Profiles          bool
 
 	Logger *slog.Logger
 	FS     vfs.FS

@@ -20,6 +20,7 @@ var routeRights = map[string]string{
 	"GET /metrics": "describe", "GET /v1/nodes": "describe", "GET /v1/replica": "describe", "GET /v1/replica/offsets": "describe",
 	"POST /v1/nodes/{id}/drain": "alter", "POST /v1/nodes/{id}/resume": "alter", "POST /v1/nodes/{id}/decommission": "alter",
 	"POST /v1/follows": "alter", "DELETE /v1/follows/{name}": "alter", "POST /v1/topics/restore": "alter", "POST /v1/replica/promote": "alter",
+	"GET /debug/pprof/": "alter", "GET /debug/pprof/profile": "alter", "GET /debug/pprof/trace": "alter",
 }
 
 // webClient calls a node's HTTP listener.
@@ -32,7 +33,7 @@ type webClient struct {
 
 func (c webClient) try(t *testing.T, n *brokertest.Node, pattern, body string) (status int, reply string, _ error) {
 	t.Helper()
-	method, path, _ := strings.Cut(strings.NewReplacer("{id}", "7", "{name}", "none").Replace(pattern), " ")
+	method, path, _ := strings.Cut(strings.NewReplacer("{id}", "7", "{name}", "none", "/profile", "/profile?seconds=1", "/trace", "/trace?seconds=0.01").Replace(pattern), " ")
 	scheme := "http://"
 	if c.tls != nil {
 		scheme = "https://"
@@ -69,6 +70,7 @@ func TestEveryRouteNeedsCredentialsAndItsRight(t *testing.T) {
 	config, issuer := brokertest.Config(), authtest.NewIssuer(t)
 	brokertest.Guard(t, &config)
 	config.Auth.Mechanisms, config.Auth.OIDC.Issuer, config.Auth.OIDC.Audience = append(config.Auth.Mechanisms, auth.OAuthBearer), issuer.URL, authtest.Audience
+	config.Profiles = true
 	n := brokertest.Start(t, config)
 	if got, want := slices.Sorted(slices.Values(n.Routes())), slices.Sorted(maps.Keys(routeRights)); !slices.Equal(got, want) {
 		t.Fatalf("the node has the routes\n%q\nand routeRights has\n%q", got, want)
@@ -106,4 +108,9 @@ func TestIdleConnectionsDoNotKeepAProbeOut(t *testing.T) {
 		}
 	}
 	webClient{}.expect(t, n, "GET /ready", "", http.StatusOK)
+}
+
+func TestProfilesAreOffUnlessAskedFor(t *testing.T) {
+	t.Parallel()
+	webClient{}.expect(t, brokertest.Start(t, brokertest.Config()), "GET /debug/pprof/heap", "", http.StatusNotFound)
 }

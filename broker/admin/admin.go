@@ -36,6 +36,8 @@ const (
 type Options struct {
 	Metrics prometheus.Gatherer
 	Ready   func() bool
+	// Profiles turns /debug/pprof/ on.
+	Profiles bool
 	// TLS is nil for plain HTTP. With NeedsCert only /ready is served to a client without a certificate, and with
 	// Anonymous a client need not say who it is.
 	TLS                  *tls.Config
@@ -87,6 +89,9 @@ func Serve(listener net.Listener, opts Options) *Server {
 	s.routeNodes()
 	s.routeReplica()
 	s.routeOperations()
+	if opts.Profiles {
+		s.routeProfiles()
+	}
 	listener = gatedListener{listener, limit.NewGate(MaxConnections)}
 	if opts.TLS != nil {
 		listener = tls.NewListener(listener, opts.TLS)

@@ -95,6 +95,7 @@ func (s *settings) addFlags(f *pflag.FlagSet) {
 	f.DurationVar(&s.IdleTimeout, "idle-timeout", s.IdleTimeout, "how long a Kafka connection may go without a request")
 	s.addSecurityFlags(f)
 	f.DurationVar(&s.shutdownTimeout, "shutdown-timeout", 10*time.Second, "longest wait for the bucket when stopping")
+	f.BoolVar(&s.Profiles, "pprof", false, "serve Go's profiles at /debug/pprof/ on the HTTP listener")
 	f.TextVar(&s.logLevel, "log-level", slog.LevelInfo, "`level`: debug, info, warn or error")
 }
 
