@@ -200,14 +200,14 @@ func (p *pass) mapKeys(ctx context.Context) error {
 	return nil
 }
 
-func (p *pass) mapLoad(ctx context.Context, load []*piece, stopped map[*cleaning]bool) error {
-	data, release, err := p.read(ctx, load)
+func (p *pass) mapLoad(ctx context.Context, pieces []*piece, stopped map[*cleaning]bool) error {
+	in, err := p.read(ctx, pieces)
 	if err != nil {
 		return err
 	}
-	defer release()
-	for i, piece := range load {
-		for c, rest := piece.of.clean, data[i]; len(rest) > 0 && !stopped[c]; {
+	defer in.release()
+	for i, piece := range pieces {
+		for c, rest := piece.of.clean, in.data[i]; len(rest) > 0 && !stopped[c]; {
 			var b batch.Batch
 			if b, rest, err = batch.Split(rest); err == nil {
 				stopped[c], err = c.note(b, piece.of.aborted)

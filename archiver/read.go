@@ -43,23 +43,32 @@ func isLost(err error) bool {
 	return errors.Is(err, remote.ErrNotFound) || errors.Is(err, remote.ErrArchived) || errors.Is(err, codec.ErrDamaged)
 }
 
-// read returns the verified batches of each piece. It waits for its turn, since a node has memory for only a few loads.
-func (k *keeper) read(ctx context.Context, pieces []*piece) (data [][]byte, release func(), _ error) {
+// load is the verified batches of some pieces. They lie in room as they would in one segment.
+type load struct {
+	data    [][]byte
+	room    []byte
+	release func()
+}
+
+// read waits for its turn, since a node has memory for only a few loads.
+func (k *keeper) read(ctx context.Context, pieces []*piece) (*load, error) {
 	var total int64
-	for _, c := range pieces {
+	runs := make([]shadowindex.Run, len(pieces))
+	for i, c := range pieces {
+		runs[i].Size = int(sizeOf(c.inputs))
 		total += sizeOf(c.inputs)
 	}
 	// Small loads spend their time waiting for the bucket and for Raft, so several share one place.
 	weight := min(total*partsOfLoad/fullLoad+1, partsOfLoad)
 	if err := k.loading.Acquire(ctx, weight); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	buf := buffer.Get(int(total))
-	release = func() { buf.Release(); k.loading.Release(weight) }
+	buf := buffer.Get(shadowindex.SegmentRoom(runs))
+	l := &load{room: buf.B, release: func() { buf.Release(); k.loading.Release(weight) }}
 	var all []wanted
-	rest := buf.B
+	rest := buf.B[shadowindex.SegmentHeaderSize:]
 	for _, c := range pieces {
-		data = append(data, rest[:sizeOf(c.inputs)])
+		l.data = append(l.data, rest[:sizeOf(c.inputs)])
 		for _, e := range c.inputs {
 			all, rest = append(all, wanted{located{c.of.id, e}, rest[:e.Size]}), rest[e.Size:]
 		}
@@ -77,10 +86,10 @@ func (k *keeper) read(ctx context.Context, pieces []*piece) (data [][]byte, rele
 		reads.Go(func() error { return k.readNeighbours(ctx, neighbours) })
 	}
 	if err := reads.Wait(); err != nil {
-		release()
-		return nil, nil, err
+		l.release()
+		return nil, err
 	}
-	return data, release, nil
+	return l, nil
 }
 
 func (k *keeper) readNeighbours(ctx context.Context, extents []wanted) (failure error) {

@@ -142,23 +142,26 @@ type output struct {
 	pieces []*piece
 	runs   []shadowindex.Run
 	data   [][]byte
+	// room is nil unless it has a place in memory already.
+	room []byte
 }
 
 func (d *draft) rewriteLoad(ctx context.Context, pieces []*piece, names *namer) error {
-	inputs, release, err := d.read(ctx, pieces)
+	in, err := d.read(ctx, pieces)
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer in.release()
+	untouched := true
 	var outputs, shared []*output
 	// A segment's directory has one extent for a partition, so its nth loose piece goes into the nth shared segment.
 	used := map[*rework]int{}
 	for i, c := range pieces {
-		data, changed, err := c.filter(inputs[i])
+		data, changed, err := c.filter(in.data[i])
 		if err != nil {
 			return d.workAround(located{c.of.id, c.inputs[0]}, err)
 		}
-		if !changed && c.of.clean != nil && len(c.inputs) == 1 {
+		if untouched = untouched && !changed; !changed && c.of.clean != nil && len(c.inputs) == 1 {
 			c.outputs = c.inputs
 			continue
 		}
@@ -179,19 +182,27 @@ func (d *draft) rewriteLoad(ctx context.Context, pieces []*piece, names *namer) 
 		to.level, to.pieces, to.data = max(to.level, min(c.level, topLevel)), append(to.pieces, c), append(to.data, data)
 		to.runs = append(to.runs, shadowindex.Run{Partition: c.of.id, Size: len(data), Offset: max(c.offset(), c.of.Start)})
 	}
-	return d.write(ctx, append(outputs, shared...), names)
+	// A plain merge is finished where it was read. Any piece that it leaves out only moves the later ones forward.
+	if outputs = append(outputs, shared...); untouched && len(outputs) == 1 {
+		outputs[0].room = in.room
+	}
+	return d.write(ctx, outputs, names)
 }
 
 func (d *draft) write(ctx context.Context, outputs []*output, names *namer) error {
 	objects := make(map[shadowindex.SegmentID][]byte, len(outputs))
 	for _, o := range outputs {
-		buf, pos, id := buffer.Get(shadowindex.SegmentRoom(o.runs)), shadowindex.SegmentHeaderSize, names.next()
-		defer buf.Release()
+		if o.room == nil {
+			buf := buffer.Get(shadowindex.SegmentRoom(o.runs))
+			defer buf.Release()
+			o.room = buf.B
+		}
+		pos, id := shadowindex.SegmentHeaderSize, names.next()
 		for _, data := range o.data {
-			pos += copy(buf.B[pos:], data)
+			pos += copy(o.room[pos:], data)
 		}
 		id.Level = o.level
-		segment, extents, err := shadowindex.FinishSegment(id, buf.B, o.runs)
+		segment, extents, err := shadowindex.FinishSegment(id, o.room, o.runs)
 		if err != nil {
 			return err
 		}

@@ -89,7 +89,7 @@ func (a *Archiver) startUploads(ctx context.Context, s Shard, group *errgroup.Gr
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		memory := min(int64(u.room), a.opts.Memory)
+		memory := min(int64(u.memory), a.opts.Memory)
 		if err := a.memory.Acquire(ctx, memory); err != nil {
 			return err
 		}
@@ -108,8 +108,10 @@ func (a *Archiver) startUploads(ctx context.Context, s Shard, group *errgroup.Gr
 type upload struct {
 	Seal
 	segments []segmentPlan
-	room     int
-	done     chan struct{}
+	// room is what all segments take in memory. A streamed upload needs less.
+	room, memory int
+	streamed     bool
+	done         chan struct{}
 }
 
 type segmentPlan struct {
@@ -124,9 +126,14 @@ func planUpload(seal Seal, settleSize int64, id shadowindex.SegmentID) *upload {
 	u := &upload{Seal: seal, done: make(chan struct{})}
 	u.Delta.Changes = slices.Clone(u.Delta.Changes)
 	var shared segmentPlan
+	count, largest := 0, 0
 	for i, batches := range seal.Batches {
 		if len(batches) == 0 {
 			continue
+		}
+		count += len(batches)
+		for _, b := range batches {
+			largest = max(largest, int(b.Size))
 		}
 		switch run := (shadowindex.Run{Partition: u.Delta.Changes[i].ID, Size: hot.Size(batches), Offset: batches[0].Offset}); {
 		case int64(run.Size) >= settleSize:
@@ -144,6 +151,10 @@ func planUpload(seal Seal, settleSize int64, id shadowindex.SegmentID) *upload {
 		plan.id, plan.from, plan.to = id, u.room, u.room+buffer.RoundUp(shadowindex.SegmentRoom(plan.runs))
 		u.room = plan.to
 	}
+	u.memory = len(u.segments) * (streamMemory + 2*max(0, largest-streamWindow))
+	if u.streamed = u.memory < u.room && u.room >= count*StreamedBatch; !u.streamed {
+		u.memory = u.room
+	}
 	return u
 }
 
@@ -158,19 +169,49 @@ func (a *Archiver) upload(ctx context.Context, s Shard, u *upload) error {
 	if err := s.Intend(ctx, u.Number, ids); err != nil {
 		return err
 	}
+	if u.streamed {
+		puts, ctx := errgroup.WithContext(ctx)
+		for i := range u.segments {
+			puts.Go(func() error {
+				extents, err := a.stream(ctx, s, u, &u.segments[i])
+				if err == nil {
+					u.place(&u.segments[i], extents)
+				}
+				return err
+			})
+		}
+		return puts.Wait()
+	}
 	buf := buffer.Get(u.room)
 	defer buf.Release()
 	segments, err := u.build(s, buf.B)
-	if errors.Is(err, hot.ErrGone) && s.Head().Number >= u.Number {
-		return fmt.Errorf("%w: another leader archived seal %d", shadowindex.ErrStale, u.Number)
-	} else if err != nil {
-		return fmt.Errorf("%w: %w", ErrUnreadable, err)
+	if err != nil {
+		return u.unreadable(s, err)
 	}
 	var puts errgroup.Group
 	for i, segment := range segments {
 		puts.Go(func() error { return a.createUnique(ctx, ids[i].Key(), segment) })
 	}
 	return puts.Wait()
+}
+
+// unreadable explains a failure to read the seal's batches, and passes nil through.
+func (u *upload) unreadable(s Shard, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, hot.ErrGone) && s.Head().Number >= u.Number:
+		return fmt.Errorf("%w: another leader archived seal %d", shadowindex.ErrStale, u.Number)
+	}
+	return fmt.Errorf("%w: %w", ErrUnreadable, err)
+}
+
+// place gives a segment's extents to their partitions.
+func (u *upload) place(plan *segmentPlan, extents []shadowindex.Extent) {
+	for i, change := range plan.changes {
+		c := &u.Delta.Changes[change]
+		c.Extents = slices.Concat(c.Extents, extents[i:i+1])
+	}
 }
 
 // build reads the log once, in its own order, and scatters each batch to its place in its segment.
@@ -193,10 +234,7 @@ func (u *upload) build(log hot.Log, buf []byte) ([][]byte, error) {
 			return nil, err
 		}
 		segments[i] = segment
-		for j, change := range plan.changes {
-			c := &u.Delta.Changes[change]
-			c.Extents = slices.Concat(c.Extents, extents[j:j+1])
-		}
+		u.place(&plan, extents)
 	}
 	return segments, nil
 }

@@ -186,3 +186,62 @@ func (s *fakeShard) PublishedBy(time int64) uint64 {
 	defer s.hold()()
 	return s.ledger.PublishedBy(time)
 }
+
+// sealBulk gives two partitions 12 batches each of about 1 MiB, which alternate in the log.
+func (s *fakeShard) sealBulk() {
+	for i := range 12 {
+		s.seal(1<<20-100_000*(i%3), 1<<20+i)
+	}
+	all := s.seals[len(s.seals)-1]
+	all.Number, all.Batches = 1, make([][]hot.Batch, 2)
+	for _, seal := range s.seals {
+		for p, batches := range seal.Batches {
+			batches[0].MaxTime = 1
+			all.Batches[p] = append(all.Batches[p], batches...)
+		}
+	}
+	s.seals = []Seal{all}
+}
+
+func TestStreamedSegmentIsTheGatheredOneEvenAfterFailuresAndLostReplies(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeShard()
+		s.sealBulk()
+		var calls atomic.Int32
+		store, err := run(t, s, 1<<20, func(_ context.Context, call remotetest.Call) error {
+			// The first try is refused, the second loses its reply, and the third finds the object.
+			if strings.Contains(call.Key, "segments/") && slices.Contains([]int32{1, 3}, calls.Add(1)) {
+				return remotetest.ErrDown
+			}
+			return nil
+		})
+		if err != nil || len(s.intents) != 1 || calls.Load() != 5 {
+			t.Fatalf("%d segments in %d calls, error %v", len(s.intents), calls.Load(), err)
+		}
+		u := planUpload(s.seals[0], DefaultUpkeep().SettleSize, s.intents[0])
+		want, _ := u.build(s, make([]byte, u.room))
+		if got, _ := store.Get(t.Context(), s.intents[0].Key()); !u.streamed || u.memory > u.room/2 || !slices.Equal(got, want[0]) {
+			t.Fatalf("streamed %v in %d bytes of memory: %d bytes, want %d", u.streamed, u.memory, len(got), len(want[0]))
+		}
+		for _, c := range u.Delta.Changes {
+			if got := s.ledger.Published.Partitions[c.ID].Extents; !slices.Equal(got, c.Extents) {
+				t.Errorf("the manifest says %+v, want %+v", got, c.Extents)
+			}
+		}
+	})
+}
+
+func TestStreamThatMeetsADamagedBatchLeavesNoObject(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeShard()
+		s.sealBulk()
+		s.entries[len(s.entries)-1][100] ^= 1
+		store, err := run(t, s, 1<<20, nil)
+		if !errors.Is(err, ErrUnreadable) || !strings.Contains(err.Error(), "offsets 11 to 11") {
+			t.Fatal(err)
+		}
+		if _, err := store.Get(t.Context(), s.intents[0].Key()); !errors.Is(err, remote.ErrNotFound) || s.Head().Number != 0 {
+			t.Fatalf("manifest %d, and the segment: %v", s.Head().Number, err)
+		}
+	})
+}

@@ -6,7 +6,7 @@ type budget struct {
 }
 
 const (
-	// A seal closes a little short of 64 MiB, so that its segments and their footers fit a buffer of that size.
+	// A seal of small batches closes at half of this, so that its segments and their footers fit a buffer of 32 MiB.
 	maxSealBytes = 62 << 20
 	minSealBytes = 256 << 10
 	maxLogFile   = 64 << 20

@@ -64,7 +64,7 @@ func (n *Node) openGroups(ctx context.Context) error {
 		Configure: func(id shadowindex.ChainID, shards int) shard.Options {
 			return shard.Options{
 				ID: id, Group: n.groupOptions(raft, id, shards), Source: source, Archiver: archive, Controller: d.Controller,
-				ArchiveInterval: n.config.ArchiveInterval, SealBytes: min(n.budget.sealBytes(shards), n.memory.uploads/2), ProducerExpiry: n.config.ProducerExpiry,
+				ArchiveInterval: n.config.ArchiveInterval, SealBytes: min(n.budget.sealBytes(shards), n.memory.uploads), ProducerExpiry: n.config.ProducerExpiry,
 				Reader: n.reader, RetentionEvery: n.config.Upkeep.SurveyEvery, PurgeAfter: n.config.Upkeep.PurgeAfter,
 			}
 		},

@@ -18,7 +18,7 @@ const (
 	// Memory for each shard: its newest log frames, and its share of produce requests and of uploads.
 	framesMemory  = 8 << 20
 	produceMemory = 16 << 20
-	uploadMemory  = 64 << 20
+	uploadMemory  = 32 << 20
 	// Past this many shards the shares stop adding up, since the disk and the network are the limit by then.
 	maxMemoryShares = 16
 

@@ -111,15 +111,7 @@ func transfer(ctx context.Context, from, to Object, size int64) (direct bool, _ 
 	defer cancel()
 	body := &stream{ctx: ctx, from: from, size: size}
 	defer body.hangUp()
-	uploader, ok := to.Store.(Uploader)
-	if !ok {
-		data, err := ReadAll(body, size)
-		if err != nil {
-			return false, err
-		}
-		return false, to.Store.Create(ctx, to.Key, data)
-	}
-	err := uploader.Upload(ctx, to.Key, body, size)
+	err := Upload(ctx, to.Store, to.Key, body, size)
 	if err != nil && body.failure != nil {
 		err = body.failure // the destination's error would blame the wrong store
 	}

@@ -53,6 +53,13 @@ func (m *Metered) Create(ctx context.Context, key string, data []byte) error {
 	return err
 }
 
+// Upload implements Uploader.
+func (m *Metered) Upload(ctx context.Context, key string, body io.ReadSeeker, size int64) error {
+	err := Upload(ctx, m.Store, key, body, size)
+	m.Puts.count(ctx, int(size), err)
+	return err
+}
+
 // Get implements Store.
 func (m *Metered) Get(ctx context.Context, key string) ([]byte, error) {
 	data, err := m.Store.Get(ctx, key)

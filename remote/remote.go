@@ -103,6 +103,20 @@ func Create(ctx context.Context, s Store, key string, data []byte) error {
 	return s.Create(ctx, key, data)
 }
 
+// Upload is Uploader.Upload with a deadline. Any other store gets the body whole.
+func Upload(ctx context.Context, s Store, key string, body io.ReadSeeker, size int64) error {
+	ctx, cancel := WithDeadline(ctx, size)
+	defer cancel()
+	if uploader, ok := s.(Uploader); ok {
+		return uploader.Upload(ctx, key, body, size)
+	}
+	data, err := ReadAll(body, size)
+	if err != nil {
+		return err
+	}
+	return s.Create(ctx, key, data)
+}
+
 // List is Store.List with a deadline.
 func List(ctx context.Context, s Store, prefix, after string) ([]string, error) {
 	ctx, cancel := WithDeadline(ctx, MaxGet/16)

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"shadowlog/archiver"
 	"shadowlog/broker/raftgroup"
 	"shadowlog/internal/batch"
 	"shadowlog/internal/buffer"
@@ -195,12 +196,24 @@ func (p *packer) propose() {
 		return
 	}
 	now := time.Now().UnixMilli()
-	if p.sinceSeal.Add(size) > p.opts.SealBytes {
-		p.sinceSeal.Store(size)
+	if weight := sealWeight(appends, size); p.sinceSeal.Add(weight) > p.opts.SealBytes {
+		p.sinceSeal.Store(weight)
 		p.launch(flight{proposal: p.group.Propose(sealEntry(now))})
 	}
 	entry := produceEntry(now, appends)
 	p.launch(flight{p.group.Propose(entry.B), entry, appends, size})
+}
+
+// sealWeight counts small batches double, since their seal is held in memory while it is uploaded.
+func sealWeight(appends []*Append, size int64) int64 {
+	batches := 0
+	for _, a := range appends {
+		batches += len(a.Batches)
+	}
+	if size < int64(batches)*archiver.StreamedBatch {
+		return 2 * size
+	}
+	return size
 }
 
 func (p *packer) launch(f flight) {

@@ -32,7 +32,7 @@ const (
 	sweepEvery     = time.Minute
 	// Large objects bypass the page cache, whose writeback would stall the logs' syncs on the same disk.
 	// They go in pieces, so that a log's write never queues behind a whole object.
-	directChunk = 4 << 20
+	directChunk = 1 << 20
 	minDirect   = 256 << 10
 )
 

@@ -53,6 +53,11 @@ func (f *Faulty) Create(ctx context.Context, key string, data []byte) error {
 	return f.around(ctx, "create", key, func() error { return f.Store.Create(ctx, key, data) })
 }
 
+// Upload implements remote.Uploader.
+func (f *Faulty) Upload(ctx context.Context, key string, body io.ReadSeeker, size int64) error {
+	return f.around(ctx, "create", key, func() error { return remote.Upload(ctx, f.Store, key, body, size) })
+}
+
 // Get implements remote.Store.
 func (f *Faulty) Get(ctx context.Context, key string) (data []byte, err error) {
 	err = f.around(ctx, "get", key, func() error { data, err = f.Store.Get(ctx, key); return err })
