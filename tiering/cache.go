@@ -57,6 +57,7 @@ func newCache(b budgets, disk *diskCache, maxAge time.Duration) *cache {
 		hedges:  hedges{usual: firstGuess, credit: maxHedgeCredit},
 		unsaved: make(chan []*chunk, maxUnsaved), unsavedScans: make(chan []*chunk, maxUnsaved),
 	}
+	c.hedges.quickest.Store(int64(firstGuess))
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.running.Go(func() { c.keep(maxAge) })
 	return c
@@ -180,7 +181,7 @@ func (c *cache) trim() {
 	for c.kept.bytes > c.budgets.kept {
 		c.evict(c.kept.oldest())
 	}
-	for c.spent.bytes > c.budgets.spent+c.budgets.ahead-c.unread.bytes-c.coming {
+	for c.spent.bytes > c.budgets.spent+c.aheadBudget()-c.unread.bytes-c.coming {
 		c.evict(c.spent.oldest())
 	}
 }
@@ -246,7 +247,7 @@ func (c *cache) prefetchOne(o region, from, to int64, how access) bool {
 	for _, key := range keys {
 		need += key.room()
 	}
-	for c.unread.bytes+c.coming+need > c.budgets.ahead {
+	for c.unread.bytes+c.coming+need > c.aheadBudget() {
 		if c.unread.bytes == 0 || time.Since(c.unread.oldest().arrived) < abandonedAfter {
 			return false
 		}

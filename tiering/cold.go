@@ -42,7 +42,7 @@ func (c piece) end() int64 { last := c.blocks[len(c.blocks)-1]; return last.Pos 
 
 func (r *Reader) readCold(ctx context.Context, p *Partition, req Request) (Records, error) {
 	at := scanKey{p.ID, req.Offset}
-	run, window := r.scans.find(at)
+	run, window := r.scans.find(at, r.cache.aheadBudget())
 	v := visit{r, p, access{scan: run.isScan()}}
 	pieces, size, err := v.plan(ctx, req)
 	if err != nil {

@@ -23,6 +23,9 @@ const (
 	// Each download earns one credit, and a second request costs hedgeCost. So a slow bucket gets 5% more load.
 	hedgeCost      = 20
 	maxHedgeCredit = 8 * hedgeCost
+	// A store that takes farStore to answer gets all of the read-ahead, and any store at least nearAhead.
+	farStore  = 20 * time.Millisecond
+	nearAhead = 40 << 20
 )
 
 // hedges decides when a download gets a second request.
@@ -30,6 +33,8 @@ type hedges struct {
 	mu     sync.Mutex
 	usual  time.Duration
 	credit int
+	// quickest is the least of the recent times, in nanoseconds. Unlike usual, a queue at the store hardly raises it.
+	quickest atomic.Int64
 }
 
 // begin counts a download, and returns how long its first chunk may take.
@@ -44,6 +49,14 @@ func (h *hedges) observe(firstChunk time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.usual += (firstChunk - h.usual) / usualOver
+	quickest := time.Duration(h.quickest.Load())
+	h.quickest.Store(int64(min(firstChunk, quickest+(firstChunk-quickest)/usualOver)))
+}
+
+// aheadBudget is less than the whole for a store that answers quickly, since read-ahead is there to hide its latency.
+func (c *cache) aheadBudget() int64 {
+	needed := int64(float64(c.budgets.ahead) * float64(c.hedges.quickest.Load()) / float64(farStore))
+	return min(c.budgets.ahead, max(needed, nearAhead))
 }
 
 func (h *hedges) allow() bool {

@@ -42,10 +42,9 @@ type window struct{ reach, stride int64 }
 
 // scans recognises runs. Only scans read ahead, so a random read costs no more than its own chunks.
 type scans struct {
+	mu sync.Mutex
 	// budget is for all windows together.
-	budget int64
-
-	mu           sync.Mutex
+	budget       int64
 	young, older runs
 	turned       time.Time
 }
@@ -67,9 +66,10 @@ func (r *runs) remove(key scanKey) {
 }
 
 // find returns the run that a read goes on with, and its window.
-func (s *scans) find(key scanKey) (run, window) {
+func (s *scans) find(key scanKey, ahead int64) (run, window) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.budget = ahead - ahead/16 // a little is left for the reads that span many extents
 	if idle := time.Since(s.turned); idle > runMemory || len(s.young.at) >= maxRuns {
 		if s.older, s.young, s.turned = s.young, (runs{at: map[scanKey]run{}}), time.Now(); idle > 2*runMemory {
 			s.older = runs{}

@@ -74,8 +74,6 @@ func NewReader(opts Options) (*Reader, error) {
 	b := divide(opts.Memory)
 	return &Reader{
 		opts: opts, cache: newCache(b, disk, opts.MaxAge), index: newIndexCache(b.index),
-		// Scans leave a little for the reads that span many extents.
-		scans:     scans{budget: b.ahead - b.ahead/16},
 		hotMemory: semaphore.NewWeighted(b.hot), coldMemory: semaphore.NewWeighted(b.cold),
 	}, nil
 }

@@ -9,24 +9,25 @@ import (
 )
 
 const (
-	// A large heap is mostly pooled buffers with no pointers in them. Collecting early is cheap, and the usual
-	// doubling would double the buffers' footprint.
-	leastGCPercent = 25
-	// A small one would then be collected many times a second, with every goroutine's stack, so it may grow by this much.
-	leastGCRoom = 48 << 20
+	// Most of the heap is pooled buffers and lists of batches, which have no pointers and cost the collector nothing.
+	// So its room follows what it must scan, and the cores that make garbage. The usual doubling would double the buffers.
+	roomPerCore    = 12 << 20
+	leastRoom      = 24 << 20
+	scannedPerRoom = 3
 	// The runtime's own least heap, which it scales by the percentage.
 	leastHeap = 4 << 20
 )
 
-func gcPercent(live uint64) int {
-	return max(leastGCPercent, int(100*leastGCRoom/max(live, leastHeap)))
+func gcPercent(live, scanned uint64) int {
+	room := max(leastRoom, roomPerCore*uint64(runtime.GOMAXPROCS(0)), scanned/scannedPerRoom)
+	return max(1, int(100*room/max(live, leastHeap)))
 }
 
 // paceGC sets the collector's pace, now and after each collection.
 func paceGC() {
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	debug.SetGCPercent(gcPercent(live[0].Value.Uint64()))
+	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/total:bytes"}}
+	metrics.Read(heap)
+	debug.SetGCPercent(gcPercent(heap[0].Value.Uint64(), heap[1].Value.Uint64()))
 	// An object with a pointer is never batched with others, so the next collection frees it.
 	runtime.AddCleanup(new(*byte), func(struct{}) { paceGC() }, struct{}{})
 }

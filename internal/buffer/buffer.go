@@ -13,9 +13,12 @@ import (
 const Align = 4096
 
 // Four size classes to each doubling waste at most a quarter of a buffer.
-const stepsPerDoubling = 4
+const (
+	stepsPerDoubling = 4
+	classes          = 96
+)
 
-var pools [64]sync.Pool
+var pools [classes]sync.Pool
 
 // Buffer is a pooled, aligned byte slice.
 type Buffer struct {
@@ -30,7 +33,7 @@ func Get(n int) *Buffer {
 	if size < minLarge {
 		b, _ = pools[class].Get().(*Buffer)
 	} else {
-		b = large.get(size)
+		b = large.get(class, size)
 	}
 	if b == nil {
 		b = &Buffer{full: allocate(size)}
@@ -51,7 +54,7 @@ func (b *Buffer) Release() {
 	if class, size := classOf(len(b.full)); size < minLarge {
 		pools[class].Put(b)
 	} else {
-		large.put(b)
+		large.put(class, b)
 	}
 }
 

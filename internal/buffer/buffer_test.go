@@ -1,12 +1,13 @@
 package buffer
 
 import (
+	"bytes"
 	"testing"
-	"time"
 )
 
 func TestBuffersAreAlignedAndWasteLittle(t *testing.T) {
-	for n := 0; n < minLarge/2; n = n*9/8 + 1 {
+	for n := 0; n < 5<<20; n = n*9/8 + 1 {
+		emptyPool()
 		b := Get(n)
 		if len(b.B) != n || !Aligned(b.B) || cap(b.B)%Align != 0 || cap(b.B) > n+n/4+Align {
 			t.Fatalf("Get(%d): length %d, capacity %d, aligned %v", n, len(b.B), cap(b.B), Aligned(b.B))
@@ -26,21 +27,62 @@ func TestEachClassHasOneSize(t *testing.T) {
 	}
 }
 
-func TestLargeBuffersAreReusedAndDoNotPileUp(t *testing.T) {
-	for _, n := range []int{minLarge, 2 * minLarge, 3 * minLarge} {
-		Get(n).Release()
+func emptyPool() {
+	large.mu.Lock()
+	for _, list := range &large.idle {
+		for i := range list {
+			list[i].since -= 2 * maxIdle
+		}
 	}
-	if len(large.idle) != 1 {
-		t.Fatalf("%d buffers are kept for one user", len(large.idle))
+	large.mu.Unlock()
+	large.sweep(0)
+}
+
+func idleBytes() int {
+	large.mu.Lock()
+	defer large.mu.Unlock()
+	return large.bytes
+}
+
+func TestPeaksOfDifferentSizesDoNotAddUp(t *testing.T) {
+	const peak = 64 << 20
+	emptyPool()
+	for _, size := range []int{minLarge, 32 << 20, 1 << 20, peak, 4 << 20} {
+		var held []*Buffer
+		for range peak / size {
+			held = append(held, Get(size))
+		}
+		for _, b := range held {
+			b.Release()
+		}
+		if idle := idleBytes(); idle < peak || idle > peak+maxSlack {
+			t.Fatalf("%d MiB are kept after buffers of %d KiB", idle>>20, size>>10)
+		}
 	}
-	b := Get(minLarge)
-	if b.Release(); len(b.full) < 3*minLarge {
+	if emptyPool(); idleBytes() != 0 {
+		t.Fatal("a buffer that lay idle was kept")
+	}
+}
+
+func TestANearSizeIsReusedAndDroppingOneLeavesItsNeighboursAlone(t *testing.T) {
+	emptyPool()
+	var all []*Buffer
+	for range 64 {
+		b := Get(minLarge + Align)
+		copy(b.full, bytes.Repeat([]byte{1}, len(b.full)))
+		all = append(all, b)
+	}
+	all[0].Release()
+	if Get(minLarge) != all[0] {
 		t.Fatal("the idle buffer was not used")
 	}
-	large.mu.Lock()
-	large.idle[0].since = time.Now().Add(-2 * maxIdle)
-	large.mu.Unlock()
-	if large.sweep(0); len(large.idle) != 0 {
-		t.Fatal("a buffer that lay idle was kept")
+	for i := 0; i < len(all); i += 2 {
+		all[i].Release()
+	}
+	emptyPool()
+	for i := 1; i < len(all); i += 2 {
+		if bytes.IndexByte(all[i].full, 0) >= 0 {
+			t.Fatal("a buffer in use lost its bytes")
+		}
 	}
 }

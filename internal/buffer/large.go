@@ -8,57 +8,96 @@ import (
 )
 
 const (
-	// sync.Pool keeps a spare for each processor and each size, which for segments adds up to hundreds of MiB.
-	minLarge = 10 << 20
-	maxIdle  = 30 * time.Second
+	// sync.Pool keeps spares for each processor and each size, so the peaks of all uses would add up.
+	minLarge = 64 << 10
+	// The pool grows only when it has less than this lying idle.
+	maxSlack = 8 << 20
+	// A buffer this many classes too large is better than a new one.
+	nearClasses = 2
+	maxIdle     = 30 * time.Second
 	// The kernel pins a direct write's buffer page by page, so huge pages make that cheaper.
 	hugePage = 2 << 20
 )
 
-// largePool holds no more large buffers than were once in use at the same time.
+// largePool holds, with the buffers in use, little more than was once in use at the same time.
 type largePool struct {
-	mu   sync.Mutex
-	idle []idleBuffer // smallest first
+	mu    sync.Mutex
+	idle  [classes][]idleBuffer // oldest first
+	bytes int
 }
 
 type idleBuffer struct {
 	*Buffer
-	since time.Time
+	since time.Duration // from origin
 }
 
-var large largePool
+var (
+	large  largePool
+	origin = time.Now()
+)
 
 func init() { large.sweep(0) }
 
-func (p *largePool) search(size int) int {
-	i, _ := slices.BinarySearchFunc(p.idle, size, func(b idleBuffer, size int) int { return len(b.full) - size })
-	return i
+// get returns nil if no buffer fits. It has then given up as many idle bytes as the new one will take.
+func (p *largePool) get(class, size int) *Buffer {
+	var dropped []*Buffer
+	p.mu.Lock()
+	for c := class; c <= min(class+nearClasses, classes-1); c++ {
+		if last := len(p.idle[c]) - 1; last >= 0 {
+			defer p.mu.Unlock()
+			return p.take(c, last)
+		}
+	}
+	for goal := max(p.bytes-size, maxSlack); p.bytes > goal; {
+		dropped = append(dropped, p.take(p.oldest(), 0))
+	}
+	p.mu.Unlock()
+	discard(dropped)
+	return nil
 }
 
-// get takes the smallest buffer that fits. If none does, it drops one to make up for the new one.
-func (p *largePool) get(size int) (b *Buffer) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	i := p.search(size)
-	if i < len(p.idle) {
-		b = p.idle[i].Buffer
-	} else if i--; i < 0 {
-		return nil
+// oldest returns the class of the buffer that has lain idle longest. It needs mu, and one such buffer.
+func (p *largePool) oldest() int {
+	class := -1
+	for c, list := range &p.idle {
+		if len(list) > 0 && (class < 0 || list[0].since < p.idle[class][0].since) {
+			class = c
+		}
 	}
-	p.idle = slices.Delete(p.idle, i, i+1)
+	return class
+}
+
+// take needs mu.
+func (p *largePool) take(class, i int) *Buffer {
+	b := p.idle[class][i].Buffer
+	p.idle[class], p.bytes = slices.Delete(p.idle[class], i, i+1), p.bytes-len(b.full)
 	return b
 }
 
-func (p *largePool) put(b *Buffer) {
+func (p *largePool) put(class int, b *Buffer) {
+	now := time.Since(origin)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.idle = slices.Insert(p.idle, p.search(len(b.full)), idleBuffer{b, time.Now()})
+	p.idle[class], p.bytes = append(p.idle[class], idleBuffer{b, now}), p.bytes+len(b.full)
+}
+
+// discard gives pages back at once. The collector would keep them until its next cycle, and the runtime for longer.
+func discard(buffers []*Buffer) {
+	for _, b := range buffers {
+		releasePages(b.full)
+	}
 }
 
 // sweep drops buffers that have lain idle, and runs again after the next garbage collection.
 func (p *largePool) sweep(int) {
+	var dropped []*Buffer
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.idle = slices.DeleteFunc(p.idle, func(b idleBuffer) bool { return time.Since(b.since) > maxIdle })
+	for class := range &p.idle {
+		for len(p.idle[class]) > 0 && time.Since(origin)-p.idle[class][0].since > maxIdle {
+			dropped = append(dropped, p.take(class, 0))
+		}
+	}
+	p.mu.Unlock()
+	discard(dropped)
 	runtime.AddCleanup(new(Buffer), p.sweep, 0)
 }
