@@ -44,7 +44,10 @@ func (r *reader) fetch() error {
 		return err
 	}
 	for i, part := range resp.Topics[0].Partitions {
-		if err := kerr.ErrorForCode(part.ErrorCode); err != nil {
+		// Every node has a replica, and goes on serving a partition that it has stopped leading.
+		if err := kerr.ErrorForCode(part.ErrorCode); errors.Is(err, kerr.NotLeaderForPartition) {
+			time.Sleep(retryPause)
+		} else if err != nil {
 			return err
 		}
 		// Kafka may end with part of a batch.
@@ -62,8 +65,8 @@ func (r *reader) fetch() error {
 }
 
 // watch has a real consumer read from the end of a topic, and time each record from its stamp.
-// Stop waits until it has had this many.
-func (t topic) watch() (arrivals *samples, stop func(records int)) {
+// Stop waits until it has had all that some producers sent.
+func (t topic) watch() (arrivals *samples, stop func(*producers)) {
 	offsets := map[int32]kgo.Offset{}
 	for p, end := range t.offsets(latest) {
 		offsets[int32(p)] = kgo.NewOffset().At(end)
@@ -75,14 +78,15 @@ func (t topic) watch() (arrivals *samples, stop func(records int)) {
 	go func() {
 		defer close(done)
 		for ctx.Err() == nil {
-			client.PollFetches(ctx).EachRecord(func(r *kgo.Record) { arrivals.add(stampOf(r.Value)); count.Add(1) })
+			client.PollFetches(ctx).EachRecord(func(r *kgo.Record) { arrivals.add(stampOf(r.Value), 1); count.Add(1) })
 		}
 	}()
-	return arrivals, func(records int) {
+	return arrivals, func(p *producers) {
+		records := p.total()
 		t.await("the consumer has every record", func() bool { return count.Load() >= int64(records) })
 		cancel()
 		<-done
-		if client.Close(); count.Load() != int64(records) {
+		if client.Close(); count.Load() != int64(records) && p.resent.Load() == 0 {
 			t.b.Fatalf("%d records were produced, and %d consumed", records, count.Load())
 		}
 	}

@@ -7,11 +7,12 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"io"
 	random "math/rand/v2"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -65,111 +66,84 @@ func stampOf(value []byte) time.Time {
 // origin keeps stamps on the monotonic clock.
 var origin = time.Now()
 
-// samples are events, each with its time and its latency. They are safe for concurrent use.
-type samples struct {
-	mu  sync.Mutex
-	all []sample
-}
-
-type sample struct {
-	at      time.Time
-	latency time.Duration
-}
-
-func (s *samples) add(due time.Time) {
-	now := time.Now()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.all = append(s.all, sample{now, now.Sub(due)})
-}
-
-// window is the part of a run that counts.
-type window struct{ from, to time.Time }
-
-func (w window) has(t time.Time) bool { return !t.Before(w.from) && t.Before(w.to) }
-
-func (w window) seconds() float64 { return w.to.Sub(w.from).Seconds() }
-
-// perSecond counts the events that ended in a window.
-func (s *samples) perSecond(w window) (rate float64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, e := range s.all {
-		if w.has(e.at) {
-			rate += 1 / w.seconds()
-		}
-	}
-	return rate
-}
-
-// millis is a percentile of the events that were due in some windows, however late they ended.
-func (s *samples) millis(percentile int, windows ...window) float64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var latencies []time.Duration
-	for _, e := range s.all {
-		if slices.ContainsFunc(windows, func(w window) bool { return w.has(e.at.Add(-e.latency)) }) {
-			latencies = append(latencies, e.latency)
-		}
-	}
-	slices.Sort(latencies)
-	return latencies[len(latencies)*percentile/100].Seconds() * 1000
-}
-
 // producers are under way until stop, which waits for the last answers.
 type producers struct {
+	topic
+	shape
 	samples
 	stop func()
+	// routes is replaced when a partition is seen to have moved. resent counts the requests that were sent again.
+	routes atomic.Pointer[map[int32][]int32]
+	resent atomic.Int64
 }
 
 // produce sends this many bytes a second whatever the answers do, or with 0 keeps maxInFlight requests on each connection.
 func (t topic) produce(s shape, bytesPerSecond float64) *producers {
 	ctx, cancel := context.WithCancel(t.b.Context())
 	var running errgroup.Group
-	p, led, batch := &producers{}, t.led(), randomBatch(s.recordsPerBatch)
-	p.stop = func() { cancel(); must(t.b, running.Wait()) }
-	var senders []sender
-	for leader, partitions := range led {
-		for producer := range s.producers {
-			out, rng := sender{conn: t.dial(leader), done: &p.samples, batch: slices.Clone(batch)}, random.New(random.NewPCG(uint64(leader), uint64(producer)))
-			for range preparedRequests {
-				rng.Shuffle(len(partitions), func(i, j int) { partitions[i], partitions[j] = partitions[j], partitions[i] })
-				out.requests = append(out.requests, produceRequest(t.name, partitions[:min(len(partitions), s.batchesPerRequest)], out.batch))
-			}
-			if bytesPerSecond > 0 {
-				out.every = time.Duration(float64(time.Second) * float64(s.requestBytes()*s.producers*len(led)) / bytesPerSecond)
-			}
-			senders = append(senders, out)
+	p, batch, nodes := &producers{topic: t, shape: s}, randomBatch(s.recordsPerBatch), len(t.addresses)
+	p.routes.Store(new(t.led()))
+	p.stop = func() {
+		cancel()
+		if must(t.b, running.Wait()); p.resent.Load() > 0 {
+			fmt.Printf("        %d requests were sent again\n", p.resent.Load())
 		}
+	}
+	senders, every := make([]*sender, nodes*s.producers), time.Duration(0)
+	if bytesPerSecond > 0 {
+		every = time.Duration(float64(time.Second) * float64(s.requestBytes()*len(senders)) / bytesPerSecond)
+	}
+	for i := range senders {
+		senders[i] = &sender{producers: p, node: int32(i % nodes), batch: slices.Clone(batch), every: every, rng: random.New(random.NewPCG(0, uint64(i)))}
+		senders[i].conn = t.dial(senders[i].node)
 	}
 	began := time.Now()
 	for i, out := range senders {
 		// They take turns, and do not all send at one instant.
-		running.Go(func() error { return out.run(ctx, began.Add(out.every*time.Duration(i)/time.Duration(len(senders)))) })
+		running.Go(func() error { return out.run(ctx, began.Add(every*time.Duration(i)/time.Duration(len(senders)))) })
 	}
 	return p
 }
 
 // sender is one connection.
 type sender struct {
-	conn     io.ReadWriteCloser
-	batch    []byte
+	*producers
+	node  int32
+	conn  io.ReadWriteCloser
+	batch []byte
+	every time.Duration
+	rng   *random.Rand
+	// requests are for the partitions that the node leads in planned.
 	requests []*kmsg.ProduceRequest
-	every    time.Duration
-	done     *samples
+	planned  *map[int32][]int32
 }
 
-func (s sender) run(ctx context.Context, due time.Time) error {
+// request returns nil while the node leads nothing.
+func (s *sender) request(i int) *kmsg.ProduceRequest {
+	if routes := s.routes.Load(); routes != s.planned {
+		s.planned, s.requests = routes, nil
+		for led := slices.Clone((*routes)[s.node]); len(led) > 0 && len(s.requests) < preparedRequests; {
+			s.rng.Shuffle(len(led), func(i, j int) { led[i], led[j] = led[j], led[i] })
+			s.requests = append(s.requests, produceRequest(s.name, led[:min(len(led), s.batchesPerRequest)], s.batch))
+		}
+	}
+	if len(s.requests) == 0 {
+		return nil
+	}
+	return s.requests[i%len(s.requests)]
+}
+
+func (s *sender) run(ctx context.Context, due time.Time) error {
 	defer s.conn.Close()
 	sent, answered := make(chan time.Time, maxInFlight-1), make(chan error, 1)
 	if s.every > 0 {
 		sent = make(chan time.Time, 1<<14)
 	}
-	go func() { answered <- s.receive(sent) }()
+	go func() { answered <- s.receive(sent, slices.Clone(s.batch)) }()
 	var frame []byte
 	var err error
 	var stopped time.Time
-	for i := 0; err == nil; i++ {
+	for i := 0; err == nil; i, due = i+1, due.Add(s.every) {
 		if s.every == 0 {
 			due = time.Now()
 		} else {
@@ -183,17 +157,20 @@ func (s sender) run(ctx context.Context, due time.Time) error {
 		if !stopped.IsZero() && (s.every == 0 || due.After(stopped)) {
 			break
 		}
-		sent <- due
-		frame = new(kmsg.RequestFormatter).AppendRequest(frame[:0], s.requests[i%len(s.requests)], 0)
-		_, err = s.conn.Write(frame)
-		due = due.Add(s.every)
+		if req := s.request(i); req != nil {
+			sent <- due
+			frame = new(kmsg.RequestFormatter).AppendRequest(frame[:0], req, 0)
+			_, err = s.conn.Write(frame)
+		} else if s.every == 0 {
+			wake.Sleep(ctx, retryPause)
+		}
 	}
 	close(sent)
 	return errors.Join(err, <-answered)
 }
 
 // receive drains sent even after an error, and closes the connection then, so that the writer ends.
-func (s sender) receive(sent <-chan time.Time) (err error) {
+func (s *sender) receive(sent <-chan time.Time, batch []byte) (err error) {
 	var buf []byte
 	for due := range sent {
 		if err != nil {
@@ -201,15 +178,39 @@ func (s sender) receive(sent <-chan time.Time) (err error) {
 		}
 		resp := kmsg.ProduceResponse{Version: 12}
 		if err = readReply(s.conn, &buf, &resp); err == nil {
-			for _, p := range resp.Topics[0].Partitions {
-				err = errors.Join(err, kerr.ErrorForCode(p.ErrorCode))
-			}
+			err = s.resend(resp.Topics[0].Partitions, batch, due)
 		}
-		if s.done.add(due); err != nil {
+		if err != nil {
 			_ = s.conn.Close()
+			continue
 		}
+		s.add(due, len(resp.Topics[0].Partitions)*s.recordsPerBatch)
 	}
 	return err
+}
+
+const retryPause = 20 * time.Millisecond
+
+// resend does what a client does when a leader has moved. The wait counts in the request's latency.
+func (p *producers) resend(answers []kmsg.ProduceResponseTopicPartition, batch []byte, due time.Time) error {
+	for began := time.Now(); ; time.Sleep(retryPause) {
+		var refused []int32
+		for _, a := range answers {
+			if err := kerr.ErrorForCode(a.ErrorCode); err != nil && (!kerr.IsRetriable(err) || time.Since(began) > patience) {
+				return err
+			} else if err != nil {
+				refused = append(refused, a.Partition)
+			}
+		}
+		if len(refused) == 0 {
+			return nil
+		}
+		p.resent.Add(1)
+		stamp(batch, due)
+		routes := p.led()
+		p.routes.Store(&routes)
+		answers = p.offer(routes, refused, batch)
+	}
 }
 
 // readReply reuses a buffer, into which the response points.

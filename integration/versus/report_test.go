@@ -38,6 +38,12 @@ var (
 	peakMemory    = figure{"Peak memory of a node, MiB", true}
 	firstRecord   = figure{"Start to first record, s", true}
 
+	// These are measured only beside Shadowlog.
+	diskLimit   = figure{"The disk alone, MB/s", false}
+	storeLimit  = figure{"The bucket alone, MB/s", false}
+	bulkWritten = figure{"Written in bulk, MB/s", false}
+	bulkBehind  = figure{"Left to upload after bulk, s", true}
+
 	figures = []figure{
 		bulkRate, keyedRate, narrowRate, tailRate, scanRate, commits, endToEnd50, endToEnd99, produceAlone, produceDuring, bulkCost, keyedCost, peakMemory, firstRecord,
 	}
@@ -117,9 +123,11 @@ func (r *results) targets() string {
 	against("The same", keyedRate, defaultKafka, 1)
 	row("The same, against its own on 16", ours(keyedRate)/ours(narrowRate), 0.7, false)
 	against("Bulk", bulkRate, durableKafka, 1.5)
+	row(fmt.Sprintf("Or all that it writes then, against the disk's %s MB/s", short(ours(diskLimit))), ours(bulkWritten)/ours(diskLimit), 0.85, false)
 	against("p99 end to end", endToEnd99, durableKafka, 0.2)
 	row("p99 produce during a cold scan, against its own without", ours(produceDuring)/ours(produceAlone), 2, true)
 	against("Cold scan", scanRate, durableKafka, 2)
+	row(fmt.Sprintf("Or against the %s MB/s at which the bucket can be read", short(ours(storeLimit))), ours(scanRate)/ours(storeLimit), 0.85, false)
 	against("CPU in bulk", bulkCost, durableKafka, 0.5)
 	against("CPU with small batches", keyedCost, durableKafka, 0.5)
 	against("Peak memory", peakMemory, durableKafka, 0.25)
@@ -154,7 +162,7 @@ func (r *results) chart() string {
 
 // report needs every system, and otherwise leaves it at the lines that each run has printed.
 func (r *results) report(b *testing.B, name string) {
-	if len(r.values) < len(figures)*len(systems) {
+	if slices.ContainsFunc(systems, func(s system) bool { return r.values[cell{peakMemory, s.name}] == nil }) {
 		return
 	}
 	if *writeDocs {
@@ -165,7 +173,8 @@ func (r *results) report(b *testing.B, name string) {
 		basis = "These are from a single round, so small differences mean nothing"
 	}
 	publish(b, name, fmt.Sprintf("%s. The best of a row is bold. A load warms up for %s and counts for %s.\n"+
-		"The fixed rate is %s MB/s.\n\n%s\n![The medians above, as bars](%s.svg)\n\n%s", basis, *warmUp, *measure, short(r.fixedRate/mb), r.table(), name, r.targets()))
+		"The fixed rate is %s MB/s. When bulk ends, Shadowlog has %s seconds of it left to upload.\n\n%s\n![The medians above, as bars](%s.svg)\n\n%s",
+		basis, *warmUp, *measure, short(r.fixedRate/mb), short(r.median(bulkBehind, shadowlog)), r.table(), name, r.targets()))
 }
 
 // publish prints text, and with -publish also puts it between two marks in docs/performance.md.

@@ -4,7 +4,6 @@ package versus
 
 import (
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -39,9 +38,9 @@ var (
 type cluster struct {
 	b           *testing.B
 	dir, bucket string
-	// addresses are for clients, and internal for Raft.
-	addresses, internal []string
-	processes           []*harness.Process
+	// addresses are for clients, and internal for Raft. Only Shadowlog has web.
+	addresses, internal, web []string
+	processes                []*harness.Process
 	// firstRecord is from the start of the processes to the first acknowledged record.
 	firstRecord time.Duration
 }
@@ -50,10 +49,13 @@ func (c *cluster) dataDir(id int) string { return filepath.Join(c.dir, fmt.Sprin
 
 func prepareShadowlog(b *testing.B, c *cluster) func(int) *harness.Process {
 	binary := harness.Binary(b)
+	for _, port := range harness.FreePorts(b, len(c.addresses)) {
+		c.web = append(c.web, "127.0.0.1:"+port)
+	}
 	return func(id int) *harness.Process {
 		// The default, a quarter of the free disk, would keep the log from being trimmed in a short run.
 		p, err := harness.Spawn(binary, harness.StartArgs(c.dataDir(id), "--node-id", fmt.Sprint(id), "--bucket", "file://"+c.bucket, "--hot-size", "1GiB",
-			"--listen", c.addresses[id], "--rpc-listen", c.internal[id], "--seeds", strings.Join(c.internal, ","))...)
+			"--pprof", "--http-listen", c.web[id], "--listen", c.addresses[id], "--rpc-listen", c.internal[id], "--seeds", strings.Join(c.internal, ","))...)
 		must(b, err)
 		b.Cleanup(p.Kill)
 		return p
@@ -153,40 +155,4 @@ func (c *cluster) stop() {
 		p.Kill()
 	}
 	must(c.b, os.RemoveAll(c.dir))
-}
-
-// cpu is the seconds that the nodes have used, in the kernel too.
-func (c *cluster) cpu() (seconds float64) {
-	const ticksPerSecond, firstTime = 100, 11
-	for _, p := range c.processes {
-		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID))
-		must(c.b, err)
-		_, rest, _ := strings.Cut(string(stat), ") ")
-		var user, kernel float64
-		_, err = fmt.Sscan(strings.Join(strings.Fields(rest)[firstTime:], " "), &user, &kernel)
-		must(c.b, err)
-		seconds += (user + kernel) / ticksPerSecond
-	}
-	return seconds
-}
-
-// peakMiB is that of the node that has had most resident. It leaves out the page cache, which Kafka also needs.
-func (c *cluster) peakMiB() (most float64) {
-	for _, p := range c.processes {
-		most = max(most, float64(harness.PeakMemory(c.b, p.PID))/(1<<20))
-	}
-	return most
-}
-
-// chill takes the bucket out of the page cache, so that a cold read goes to the disk for either system.
-func (c *cluster) chill() {
-	unix.Sync()
-	// Files come and go meanwhile.
-	_ = filepath.WalkDir(c.bucket, func(path string, _ fs.DirEntry, _ error) error {
-		if f, err := os.Open(path); err == nil {
-			_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED)
-			_ = f.Close()
-		}
-		return nil
-	})
 }

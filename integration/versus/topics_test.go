@@ -3,7 +3,6 @@
 package versus
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -31,24 +30,41 @@ func (c *cluster) create(name string, partitions int, settings ...string) topic 
 	}
 	resp := brokertest.Ask[*kmsg.CreateTopicsResponse](admin, &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 25_000, Topics: []kmsg.CreateTopicsRequestTopic{spec}})
 	must(c.b, kerr.ErrorForCode(resp.Topics[0].ErrorCode))
-	waiting, record := map[int32]bool{}, randomBatch(1)
-	for p := range int32(partitions) {
-		waiting[p] = true
+	waiting, record := make([]int32, partitions), randomBatch(1)
+	for p := range waiting {
+		waiting[p] = int32(p)
 	}
 	c.await(name+" takes records", func() bool {
-		for leader, led := range t.led() {
-			client := c.dial(leader)
-			led = slices.DeleteFunc(led, func(p int32) bool { return !waiting[p] })
-			if resp, err := brokertest.Try[*kmsg.ProduceResponse](client, produceRequest(name, led, record)); err == nil && len(resp.Topics) > 0 {
-				for _, p := range resp.Topics[0].Partitions {
-					waiting[p.Partition] = p.ErrorCode != 0
-				}
+		answers := t.offer(t.led(), waiting, record)
+		waiting = nil
+		for _, a := range answers {
+			if a.ErrorCode != 0 {
+				waiting = append(waiting, a.Partition)
 			}
-			_ = client.Close()
 		}
-		return !slices.Contains(slices.Collect(maps.Values(waiting)), true)
+		return len(waiting) == 0
 	})
 	return t
+}
+
+// offer sends a batch to each of some partitions, once, and has an answer for each.
+func (t topic) offer(routes map[int32][]int32, partitions []int32, batch []byte) (answers []kmsg.ProduceResponseTopicPartition) {
+	for leader, led := range routes {
+		if led = slices.DeleteFunc(slices.Clone(led), func(p int32) bool { return !slices.Contains(partitions, p) }); len(led) == 0 {
+			continue
+		}
+		client := t.dial(leader)
+		if resp, err := brokertest.Try[*kmsg.ProduceResponse](client, produceRequest(t.name, led, batch)); err == nil && len(resp.Topics) > 0 {
+			answers = append(answers, resp.Topics[0].Partitions...)
+		}
+		_ = client.Close()
+	}
+	for _, p := range partitions {
+		if !slices.ContainsFunc(answers, func(a kmsg.ProduceResponseTopicPartition) bool { return a.Partition == p }) {
+			answers = append(answers, kmsg.ProduceResponseTopicPartition{Partition: p, ErrorCode: kerr.LeaderNotAvailable.Code})
+		}
+	}
+	return answers
 }
 
 // led gives each node the partitions that it leads now.

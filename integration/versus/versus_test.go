@@ -3,6 +3,7 @@
 package versus
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -16,9 +17,10 @@ import (
 )
 
 var (
-	rounds = flag.Int("rounds", 3, "rounds, in each of which every system runs once")
-	only   = flag.String("systems", "", "a regular expression for the systems to run")
-	soak   = flag.Duration("soak", 20*time.Minute, "length of the long run")
+	rounds    = flag.Int("rounds", 3, "rounds, in each of which every system runs once")
+	only      = flag.String("systems", "", "a regular expression for the systems to run")
+	fixedRate = flag.Float64("fixed-rate", 0, "MB/s for the latencies, in a run without durable Kafka")
+	soak      = flag.Duration("soak", 20*time.Minute, "length of the long run")
 )
 
 func must(b *testing.B, errs ...error) {
@@ -50,39 +52,55 @@ func (r *results) run(b *testing.B, s system, nodes int) {
 	defer c.stop()
 	add := func(m figure, value float64) {
 		r.add(m, s, value)
-		fmt.Printf("%4.0f s  %s: %s: %.4g\n", time.Since(began).Seconds(), s.name, m.name, value)
+		fmt.Printf("%4.0f s %5.0f MiB  %s: %s: %.4g\n", time.Since(began).Seconds(), c.peakMiB(), s.name, m.name, value)
 	}
-	add(firstRecord, c.firstRecord.Seconds())
-
+	if add(firstRecord, c.firstRecord.Seconds()); c.web != nil {
+		add(diskLimit, c.diskLimit()/mb)
+	}
 	narrow := c.create("narrow", 16, "local.retention.bytes", fmt.Sprint(64<<20))
 	warming := narrow.produce(keyed, 0) // for the JVM's compiler
 	time.Sleep(3 * *warmUp)
 	warming.stop()
 
 	wide := c.create("wide", 1000)
-	rate, cost := wide.saturate(keyed)
-	add(keyedRate, rate/mb)
-	add(keyedCost, cost)
-	if r.fixedRate == 0 {
-		r.fixedRate = rate / 2
-	}
-	p50, p99 := wide.endToEnd(r.fixedRate)
-	add(endToEnd50, p50)
-	add(endToEnd99, p99)
-
-	rate, _ = narrow.saturate(keyed)
+	c.profile("small", func() {
+		rate, _, cost := wide.saturate(keyed)
+		add(keyedRate, rate/mb)
+		if add(keyedCost, cost); r.fixedRate == 0 {
+			r.fixedRate = cmp.Or(*fixedRate*mb, rate/2)
+		}
+	})
+	c.profile("latency", func() {
+		p50, p99 := wide.endToEnd(r.fixedRate)
+		add(endToEnd50, p50)
+		add(endToEnd99, p99)
+	})
+	rate, _, _ := narrow.saturate(keyed)
 	add(narrowRate, rate/mb)
-	add(commits, c.create("transactions", 16).transact())
-	alone, during, scanned := narrow.coldScan(c.history())
-	add(produceAlone, alone)
-	add(produceDuring, during)
-	add(scanRate, scanned/mb)
+	transactions := c.create("transactions", 16)
+	c.profile("transactions", func() { add(commits, transactions.transact()) })
+
+	history, coldEnds := c.history()
+	c.profile("scan", func() {
+		alone, during, scanned := narrow.coldScan(history, coldEnds, r.fixedRate)
+		add(produceAlone, alone)
+		add(produceDuring, during)
+		add(scanRate, scanned/mb)
+	})
+	if c.web != nil {
+		add(storeLimit, c.storeLimit()/mb)
+	}
 
 	// These come last, since they leave the most to upload.
-	rate, cost = narrow.saturate(bulk)
-	add(bulkRate, rate/mb)
-	add(bulkCost, cost)
-	add(tailRate, narrow.tail()/mb)
+	c.profile("bulk", func() {
+		rate, written, cost := narrow.saturate(bulk)
+		add(bulkRate, rate/mb)
+		if add(bulkCost, cost); c.web != nil {
+			add(bulkWritten, written/mb)
+			add(bulkBehind, c.unarchived()/rate)
+		}
+	})
+	c.profile("tail", func() { add(tailRate, narrow.tail()/mb) })
 	add(peakMemory, c.peakMiB())
 }
 

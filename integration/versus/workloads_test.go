@@ -26,7 +26,7 @@ const mb, gib = 1e6, 1 << 30
 var (
 	bulk  = shape{producers: 4, batchesPerRequest: 1, recordsPerBatch: 500}
 	keyed = shape{producers: 32, batchesPerRequest: 10, recordsPerBatch: 1}
-	live  = shape{producers: 4, batchesPerRequest: 1, recordsPerBatch: 4}
+	live  = shape{producers: 4, batchesPerRequest: 1, recordsPerBatch: 1}
 )
 
 // observe waits through a warm-up and a window. It also returns how much some counters rose in the window.
@@ -44,13 +44,13 @@ func observe(warm time.Duration, counters ...func() float64) (w window, rises []
 	return w, rises
 }
 
-// saturate returns bytes a second, and CPU seconds a GiB.
-func (t topic) saturate(s shape) (rate, cost float64) {
+// saturate returns the bytes a second that are produced and that the nodes write, and CPU seconds a GiB.
+func (t topic) saturate(s shape) (rate, written, cost float64) {
 	p := t.produce(s, 0)
-	w, cpu := observe(*warmUp, t.cpu)
+	w, used := observe(*warmUp, t.written, t.cpu)
 	p.stop()
-	rate = p.perSecond(w) * float64(s.requestBytes())
-	return rate, cpu[0] / (rate * w.seconds() / gib)
+	rate = p.perSecond(w) * recordSize
+	return rate, used[0] / w.seconds(), used[1] / (rate * w.seconds() / gib)
 }
 
 // endToEnd returns p50 and p99 in milliseconds.
@@ -59,7 +59,7 @@ func (t topic) endToEnd(bytesPerSecond float64) (p50, p99 float64) {
 	p := t.produce(keyed, bytesPerSecond)
 	w, _ := observe(*warmUp)
 	p.stop()
-	stop(len(p.all) * keyed.batchesPerRequest)
+	stop(p)
 	return arrivals.millis(50, w), arrivals.millis(99, w)
 }
 
@@ -111,7 +111,7 @@ func (t topic) transact() float64 {
 				if err := errors.Join(err, client.Flush(lasting), sent.Err(), client.EndTransaction(lasting, kgo.TryCommit)); err != nil {
 					return err
 				}
-				commits.add(began)
+				commits.add(began, 1)
 			}
 			return nil
 		})
@@ -124,7 +124,8 @@ func (t topic) transact() float64 {
 
 const (
 	historyRecords = 256 << 10 // in each partition
-	liveRate       = 5 * mb
+	// Live producers send at the fixed rate, up to this.
+	maxLiveRate = 1 * mb
 )
 
 // history returns a topic of 4 partitions, and the offset below which each is only in the bucket.
@@ -157,21 +158,21 @@ func (t topic) scan(ends []int64) float64 {
 	return float64(bytes.Load())
 }
 
-// coldScan returns the p99 of live producers alone and during scans, and the scans' bytes a second.
-func (t topic) coldScan(history topic, ends []int64) (alone, during, rate float64) {
+// coldScan returns the p99 of live producers alone and during scans, and the scans' bytes a second. Scans and pauses
+// alternate, so that both see the same work in the background.
+func (t topic) coldScan(history topic, ends []int64, liveRate float64) (alone, during, rate float64) {
 	history.scan(ends) // as a warm-up
-	history.chill()
-	p := t.produce(live, liveRate)
-	quiet, _ := observe(*warmUp / 4)
-	var scans []window
+	p := t.produce(live, min(liveRate, maxLiveRate))
+	var scans, pauses []window
 	var bytes, seconds float64
 	for seconds < measure.Seconds()/2 {
 		history.chill()
 		w := window{from: time.Now()}
 		bytes += history.scan(ends)
 		w.to = time.Now()
-		scans, seconds = append(scans, w), seconds+w.seconds()
+		time.Sleep(w.to.Sub(w.from))
+		scans, pauses, seconds = append(scans, w), append(pauses, window{w.to, time.Now()}), seconds+w.seconds()
 	}
 	p.stop()
-	return p.millis(99, quiet), p.millis(99, scans...), bytes / seconds
+	return p.millis(99, pauses...), p.millis(99, scans...), bytes / seconds
 }
