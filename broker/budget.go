@@ -1,5 +1,10 @@
 package broker
 
+import (
+	"shadowlog/internal/vfs"
+	"shadowlog/remote"
+)
+
 // budget is how a node divides its disk.
 type budget struct {
 	hot, cache, reserve int64
@@ -19,7 +24,7 @@ const (
 func clamp(n, least, most int64) int64 { return min(max(n, least), most) }
 
 // newBudget takes the disk that is free or that the node's logs and cache hold, so that a restart finds the same.
-func newBudget(c *Config, freeDisk int64) budget {
+func newBudget(c *Config, bucket remote.Location, freeDisk int64) budget {
 	or := func(size, auto int64) int64 {
 		if size == Auto {
 			return auto
@@ -31,7 +36,8 @@ func newBudget(c *Config, freeDisk int64) budget {
 		cache:   or(c.CacheSize, min(freeDisk/10, 16<<30)),
 		reserve: or(c.DiskReserve, clamp(freeDisk/10, 16<<20, 1<<30)),
 	}
-	if c.CacheSize == Auto && c.Bucket == "" && c.Follow == "" {
+	local := c.Bucket == "" || bucket.Scheme == remote.SchemeFile && vfs.SameDisk(c.FS, c.DataDir, bucket.Path)
+	if c.CacheSize == Auto && local && c.Follow == "" {
 		b.cache = 0 // the bucket is on the same disk as a cache would be
 	}
 	return b

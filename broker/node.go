@@ -241,7 +241,7 @@ func (n *Node) openReader() error {
 	if err != nil {
 		return err
 	}
-	n.budget = newBudget(&n.config, free+vfs.Usage(n.disk, n.path(raftName))+vfs.Usage(n.disk, n.path(cacheName)))
+	n.budget = newBudget(&n.config, n.bucket.at, free+vfs.Usage(n.disk, n.path(raftName))+vfs.Usage(n.disk, n.path(cacheName)))
 	n.reader, err = tiering.NewReader(tiering.Options{
 		FS: n.config.FS, CachePath: n.path(cacheName), CacheSize: n.budget.cache, Reserve: n.budget.reserve,
 		Memory: n.memory.reads, MaxAge: n.config.Upkeep.PurgeAfter, Logger: n.config.Logger,

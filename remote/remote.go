@@ -48,6 +48,12 @@ type Store interface {
 	Delete(ctx context.Context, keys []string) error
 }
 
+// Scatterer is a body from Range that fills many buffers at once for less than it would each in turn.
+type Scatterer interface {
+	// ReadScattered is io.ReadFull for each buffer. After an error the body is of no more use.
+	ReadScattered(buffers [][]byte) error
+}
+
 // ReadAll reads an object of a known size, for providers' Get.
 func ReadAll(body io.Reader, size int64) ([]byte, error) {
 	if size < 0 || size > MaxGet {

@@ -26,6 +26,8 @@ const (
 	// A store that takes farStore to answer gets all of the read-ahead, and any store at least nearAhead.
 	farStore  = 20 * time.Millisecond
 	nearAhead = 40 << 20
+	// A disk reads this many chunks for a third of what it takes to read each alone.
+	chunksAtOnce = 8
 )
 
 // hedges decides when a download gets a second request.
@@ -134,26 +136,57 @@ func (c *cache) request(ctx context.Context, d *download) error {
 		return err
 	}
 	defer body.Close()
-	for i := first; i < len(d.chunks); i++ {
-		key := d.chunks[i].key
-		if key.pos > pos {
-			if _, err := io.CopyN(io.Discard, body, key.pos-pos); err != nil {
+	for i := first; i < len(d.chunks); {
+		if gap := d.chunks[i].key.pos - pos; gap > 0 {
+			if _, err := io.CopyN(io.Discard, body, gap); err != nil {
 				return err
 			}
 		}
-		buf := buffer.Get(int(key.size))
-		if _, err := io.ReadFull(body, buf.B); err != nil {
-			buf.Release()
+		// The first comes alone, since a reader may be waiting for just that.
+		most := chunksAtOnce
+		if i == first {
+			most = 1
+		}
+		arrived, err := receive(body, d.chunks[i:min(i+most, len(d.chunks))])
+		if err != nil {
 			return err
 		}
-		// The padding goes to the disk cache too, and must not bring it older records.
-		clear(buf.B[key.size:key.room()])
-		if pos = key.end(); i == first {
+		if i == first {
 			c.hedges.observe(time.Since(began))
 		}
-		c.deliver(d, i, buf)
+		for _, buf := range arrived {
+			c.deliver(d, i, buf)
+			pos, i = d.chunks[i].key.end(), i+1
+		}
 	}
 	return nil
+}
+
+// receive reads the first of these chunks, and its neighbours too if that is cheaper for the store.
+func receive(body io.Reader, chunks []*chunk) (arrived []*buffer.Buffer, err error) {
+	scatterer, scatters := body.(remote.Scatterer)
+	var parts [][]byte
+	for i, c := range chunks {
+		if i > 0 && (!scatters || c.key.pos != chunks[i-1].key.end()) {
+			break
+		}
+		buf := buffer.Get(int(c.key.size))
+		// The padding goes to the disk cache too, and must not bring it older records.
+		clear(buf.B[c.key.size:c.key.room()])
+		arrived, parts = append(arrived, buf), append(parts, buf.B)
+	}
+	if len(parts) > 1 {
+		err = scatterer.ReadScattered(parts)
+	} else {
+		_, err = io.ReadFull(body, parts[0])
+	}
+	if err != nil {
+		for _, buf := range arrived {
+			buf.Release()
+		}
+		return nil, err
+	}
+	return arrived, nil
 }
 
 func (c *cache) deliver(d *download, i int, buf *buffer.Buffer) {

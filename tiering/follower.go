@@ -317,7 +317,7 @@ func (f *Follower) Partition(id shadowindex.PartitionID) (Partition, bool) {
 	return Partition{
 		ID: id, Start: p.Start, End: p.End, Epoch: max(f.mirror.catalog.Life(f.mirror.source.Incarnation).LostEpochs(), p.Epochs.Last()), Epochs: p.Epochs, Copies: f.mirror.copies,
 		Unstable: p.End - p.Stable(), Index: p.Index, Archived: p.End, Store: f.store, Cluster: f.mirror.source.Cluster,
-		Again: func(ctx context.Context) (Partition, bool) { return f.again(ctx, id) },
+		Again: f.again,
 	}, true
 }
 

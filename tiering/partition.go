@@ -45,7 +45,7 @@ type Partition struct {
 	// Cluster is the one that wrote the bucket. It keeps the objects of two clusters apart in the caches.
 	Cluster shadowindex.ID
 	// Again gives a fresh view, for when an object has been deleted since this one was taken. It may be nil.
-	Again func(context.Context) (Partition, bool)
+	Again func(context.Context, shadowindex.PartitionID) (Partition, bool)
 }
 
 // Copies has a bucket's objects somewhere nearer.
@@ -127,6 +127,9 @@ func (r Request) fits(have, more int) bool {
 
 // HotBytesFrom counts the bytes from an offset in the hot tier up to another, or up to a limit.
 func (p *Partition) HotBytesFrom(offset, end int64, limit int) (size int) {
+	if offset >= end {
+		return 0 // as for most partitions of a waiting fetch, which a search would make slow
+	}
 	for _, b := range p.hotFrom(offset) {
 		if b.Offset >= end {
 			break

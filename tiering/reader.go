@@ -162,7 +162,7 @@ func withFreshViews(ctx context.Context, p *Partition, try func(*Partition) erro
 		case !errors.Is(err, hot.ErrGone) || views > 0:
 			return err
 		}
-		fresh, ok := again(ctx)
+		fresh, ok := again(ctx, p.ID)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}

@@ -242,7 +242,7 @@ func TestBadObjectIsNamedAndSparesOtherOffsets(t *testing.T) {
 					root, _ := a.Root.Decode(raw)
 					want = ObjectError{Key: root.Pages[1].ID.Key(), Offset: 64, End: 128}
 				}
-				a.Again = func(context.Context) (Partition, bool) { return a.Partition, true }
+				a.Again = func(context.Context, shadowindex.PartitionID) (Partition, bool) { return a.Partition, true }
 				fault.apply(t, a, want.Key)
 				a.scanRange(0, int(want.Offset), 1<<20)
 				_, err := a.read(t.Context(), int(want.Offset), 1<<20)
@@ -284,7 +284,7 @@ func TestReadGoesOnWhenItsObjectsAreMergedAway(t *testing.T) {
 	a.archive(a.batches)
 	fresh, served := a.Partition, true
 	a.Partition = stale
-	a.Again = func(context.Context) (Partition, bool) { return fresh, served }
+	a.Again = func(context.Context, shadowindex.PartitionID) (Partition, bool) { return fresh, served }
 
 	for _, key := range []string{old[1].Segment.Key(), stale.Root.ID.Key()} {
 		a.objects.remove(key)

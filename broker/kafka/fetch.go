@@ -17,6 +17,7 @@ import (
 	"shadowlog/broker/quota"
 	"shadowlog/internal/hot"
 	"shadowlog/internal/wake"
+	"shadowlog/shadowindex"
 	"shadowlog/tiering"
 )
 
@@ -63,6 +64,8 @@ type fetchPart struct {
 	view    tiering.Partition
 	records tiering.Records
 	err     error
+	// bells are those that it waits on.
+	bells *wake.Bells[shadowindex.PartitionID]
 	// follows is set if view is a follower's. With elsewhere set, the client is sent to the node in nearest.
 	follows, elsewhere bool
 	nearest            int32
@@ -70,6 +73,25 @@ type fetchPart struct {
 	diverged *epochEnd
 	// committed is set for a consumer that reads only what is committed.
 	committed bool
+}
+
+// spareParts saves a consumer of many partitions from making garbage of hundreds of bytes for each, in every fetch.
+var spareParts sync.Pool
+
+// newParts returns no parts, with room for this many.
+func newParts(room int) []fetchPart {
+	if spare, ok := spareParts.Get().(*[]fetchPart); ok && cap(*spare) >= room {
+		return *spare
+	}
+	return make([]fetchPart, 0, room)
+}
+
+func releaseParts(parts []fetchPart) {
+	for i := range parts {
+		parts[i].records.Release()
+	}
+	clear(parts)
+	spareParts.Put(new(parts[:0]))
 }
 
 type epochEnd struct {
@@ -197,12 +219,18 @@ func (f *fetching) poll(ctx context.Context, minBytes int, wait time.Duration) {
 	bell, timeout := wake.NewBell(), time.NewTimer(wait)
 	defer timeout.Stop()
 	for i := range f.parts {
-		place := f.parts[i].place
-		if bells := f.Directory.Bells(place); bells != nil {
-			bells.Add(place.ID, bell)
-			defer bells.Remove(place.ID, bell)
+		p := &f.parts[i]
+		if p.bells = f.Directory.Bells(p.place); p.bells != nil {
+			p.bells.Add(p.place.ID, bell)
 		}
 	}
+	defer func() {
+		for i := range f.parts {
+			if p := &f.parts[i]; p.bells != nil {
+				p.bells.Remove(p.place.ID, bell)
+			}
+		}
+	}()
 	for !f.look(ctx, minBytes) {
 		select {
 		case <-bell:
@@ -234,7 +262,7 @@ func (p *fetchPart) isAheadOf(view *tiering.Partition) bool {
 }
 
 func (f *fetching) lookAt(ctx context.Context, p *fetchPart) {
-	p.view, p.err = f.view(ctx, p.place, p.CurrentLeaderEpoch, p.isAheadOf)
+	p.err = f.viewInto(ctx, &p.view, p.place, p.CurrentLeaderEpoch, p.isAheadOf)
 	if p.follows = false; errors.Is(p.err, kerr.NotLeaderForPartition) && f.anyReplica {
 		if replica := f.Directory.Replica(p.place); replica != nil {
 			if p.view, p.follows = replica.FollowerPartition(p.place.ID); p.follows {

@@ -82,11 +82,7 @@ func (f *fetching) encode(req *request, listener string) reply {
 	for i := range f.parts {
 		f.parts[i].records.Detach()
 	}
-	r.release = func() {
-		for i := range f.parts {
-			f.parts[i].records.Release()
-		}
-	}
+	r.release = func() { releaseParts(f.parts) }
 	return r
 }
 

@@ -228,7 +228,9 @@ func finishFrame(pieces ...[]byte) reply {
 	return reply{pieces: pieces, size: size + 4}
 }
 
-func (r *request) reply(response kmsg.Response) reply {
+func (r *request) reply(response kmsg.Response) reply { return r.replyOfAbout(128, response) }
+
+func (r *request) replyOfAbout(size int, response kmsg.Response) reply {
 	response.SetVersion(r.version)
-	return finishFrame(response.AppendTo(r.header(128)))
+	return finishFrame(response.AppendTo(r.header(size)))
 }

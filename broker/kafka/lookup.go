@@ -84,18 +84,24 @@ func always(place directory.Place) func(*tiering.Partition) bool {
 
 // view returns a partition, if the client's leader epoch is current or -1. A read replica, or a leader that has
 // been deposed and does not know it, may be behind the client. So when behind says so, it first makes sure.
-func (v *viewer) view(ctx context.Context, place directory.Place, epoch int32, behind func(*tiering.Partition) bool) (tiering.Partition, error) {
-	p, served := v.Directory.Partition(place)
-	if served && (place.Topic.Followed() && epoch > p.Epoch || behind(&p)) {
+func (v *viewer) view(ctx context.Context, place directory.Place, epoch int32, behind func(*tiering.Partition) bool) (p tiering.Partition, err error) {
+	err = v.viewInto(ctx, &p, place, epoch, behind)
+	return p, err
+}
+
+// viewInto is view for a caller that has a place for it, and so needs no allocation.
+func (v *viewer) viewInto(ctx context.Context, p *tiering.Partition, place directory.Place, epoch int32, behind func(*tiering.Partition) bool) error {
+	var served bool
+	if *p, served = v.Directory.Partition(place); served && (place.Topic.Followed() && epoch > p.Epoch || behind(p)) {
 		if err := v.refresh(ctx, place); err != nil {
-			return p, err
+			return err
 		}
-		p, served = v.Directory.Partition(place)
+		*p, served = v.Directory.Partition(place)
 	}
 	if !served {
-		return p, kerr.NotLeaderForPartition
+		return kerr.NotLeaderForPartition
 	}
-	return p, checkEpoch(&p, epoch)
+	return checkEpoch(p, epoch)
 }
 
 func checkEpoch(p *tiering.Partition, epoch int32) error {

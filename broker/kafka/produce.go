@@ -316,7 +316,7 @@ func (p *production) finish() (reply, error) {
 	p.metrics.producedRecords.Add(float64(records))
 	switch {
 	case p.message.Acks != 0:
-		return p.req.reply(resp), nil
+		return p.req.replyOfAbout(64*len(resp.Topics)+36*len(p.outcomes), resp), nil
 	case failure != nil:
 		// Closing is the only way to tell a producer that expects no reply.
 		return reply{}, errors.New("a produce with acks=0 failed: " + failure.Error())

@@ -35,7 +35,7 @@ type wave struct {
 func (p *production) startWave() {
 	w := new(wave)
 	p.waves.Add(1)
-	p.wave, w.appends = w, shard.NewAppends(func() {
+	p.wave, w.appends = w, shard.NewAppends(cap(p.outcomes)-len(p.outcomes), func() {
 		if w.weight > 0 {
 			for _, b := range w.recompressed {
 				b.Release()

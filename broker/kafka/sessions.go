@@ -149,7 +149,7 @@ func (s *session) begin(req *kmsg.FetchRequest) (_ turn, parts []fetchPart, memo
 		return turn{}, nil, 0, kerr.FetchSessionTopicIDError
 	}
 	s.update(req)
-	s.epoch, parts = s.epoch%math.MaxInt32+1, make([]fetchPart, len(s.order))
+	s.epoch, parts = s.epoch%math.MaxInt32+1, newParts(len(s.order))[:len(s.order)]
 	for i, e := range s.order {
 		parts[i].wanted, parts[i].entry = e.wanted, e
 	}
@@ -209,7 +209,7 @@ func (c *sessions) begin(req *kmsg.FetchRequest, principal string) (t turn, part
 		for _, topic := range req.Topics {
 			count += len(topic.Partitions)
 		}
-		parts = make([]fetchPart, 0, count)
+		parts = newParts(count)
 		eachWanted(req, func(w wanted) { parts = append(parts, fetchPart{wanted: w}) })
 		return t, parts, nil
 	}

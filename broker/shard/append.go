@@ -21,6 +21,8 @@ const (
 	// Full entries queue up behind the sync under way, and share the next one.
 	maxEntriesInFlight = 8
 	maxQueued          = 1024
+	// An append starts with room for at most this many.
+	usualBatches = 8
 	// Each takes 80 bytes of memory until it is archived.
 	maxUnarchivedBatches = 16 << 20
 )
@@ -60,11 +62,14 @@ type Appends struct {
 	// open counts the appends that are not done, and one more until Submit.
 	open atomic.Int32
 	done func()
+	// expected is about how many batches are still to come.
+	expected int
 }
 
-// NewAppends takes what to call after Submit, once every batch has its result. That must not block.
-func NewAppends(done func()) *Appends {
-	a := &Appends{byShard: map[*Shard]*Append{}, done: done}
+// NewAppends takes about how many batches will come, and what to call after Submit, once each has its result. That must
+// not block.
+func NewAppends(expected int, done func()) *Appends {
+	a := &Appends{byShard: map[*Shard]*Append{}, done: done, expected: expected}
 	a.open.Store(1)
 	return a
 }
@@ -76,9 +81,10 @@ func (a *Appends) Add(to *Shard, b Batch) {
 			to.Submit(last)
 		}
 		a.open.Add(1)
-		a.byShard[to] = &Append{Done: a.finishOne}
+		a.byShard[to] = &Append{Batches: make([]Batch, 0, min(max(a.expected, 1), usualBatches)), Done: a.finishOne}
 		a.byShard[to].Add(b)
 	}
+	a.expected--
 }
 
 // Submit must be called once, last.

@@ -92,12 +92,15 @@ type Shard struct {
 	// sinceSeal counts the bytes proposed since the last seal was.
 	sinceSeal    atomic.Int64
 	snapshotting atomic.Bool
-	running      sync.WaitGroup
+	// again is partition, bound once so that a view needs no allocation.
+	again   func(context.Context, shadowindex.PartitionID) (tiering.Partition, bool)
+	running sync.WaitGroup
 }
 
 // Open recovers a shard and starts it.
 func Open(opts Options) (_ *Shard, err error) {
 	s := &Shard{opts: opts, machine: &machine{state: newState(opts.ID)}, queue: make(chan *Append, maxQueued), arrivals: wake.NewBell()}
+	s.again = func(_ context.Context, id shadowindex.PartitionID) (tiering.Partition, bool) { return s.partition(id) }
 	if s.group, err = raftgroup.Open(opts.Group, s.machine); err != nil {
 		return nil, err
 	}
@@ -169,7 +172,7 @@ func (s *Shard) partition(id shadowindex.PartitionID) (tiering.Partition, bool) 
 	defer s.machine.mu.RUnlock()
 	p, _ := s.machine.state.readable(id)
 	p.Log, p.Store, p.Cluster = s.group.Log, s.opts.Source.Store, s.opts.Source.Cluster
-	p.Again = func(context.Context) (tiering.Partition, bool) { return s.partition(id) }
+	p.Again = s.again
 	return p, s.machine.state.isOpen(id)
 }
 

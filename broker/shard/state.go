@@ -7,6 +7,7 @@ import (
 
 	"shadowlog/archiver"
 	"shadowlog/broker/raftgroup"
+	"shadowlog/internal/batch"
 	"shadowlog/internal/codec"
 	"shadowlog/internal/hot"
 	"shadowlog/shadowindex"
@@ -129,6 +130,8 @@ func (s *state) apply(index, term uint64, entry []byte) (results []Result, _ err
 
 func (s *state) produce(r *codec.Reader, entrySize int) (results []Result) {
 	time := r.Int()
+	ahead := *r
+	results = make([]Result, 0, min(ahead.Uint(), uint64(entrySize/batch.HeaderSize)))
 	r.Each(func() {
 		next, ok := decodeBatch(r)
 		id, b, p := next.Partition, next.Data, s.partitions[next.Partition]

@@ -214,7 +214,7 @@ func (s *Service) serveMark(ctx context.Context, _ rpc.Hello, request []byte) ([
 func (s *Service) WriteMarker(ctx context.Context, marker batch.Batch, d shadowindex.Decision, partitions []shadowindex.PartitionID) []error {
 	results, topics := make([]shard.Result, len(partitions)), s.directory.Topics()
 	done := make(chan struct{})
-	appends := shard.NewAppends(func() { close(done) })
+	appends := shard.NewAppends(1, func() { close(done) })
 	for i, id := range partitions {
 		var leader *shard.Shard
 		if place, exists := topics.ByID[id.Topic].Place(id.Number); exists {

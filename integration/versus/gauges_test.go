@@ -122,15 +122,18 @@ func (c *cluster) unarchived() (bytes float64) {
 
 var profiles = flag.String("profiles", "", "a folder for profiles of Shadowlog's first node under each workload")
 
-// profile runs a workload. With -profiles it saves a profile of the CPU from its start, and then one of the heap.
-func (c *cluster) profile(name string, workload func()) {
+// workload runs one, if it is wanted. With -profiles it saves a profile of the CPU from its start, and then one of the heap.
+func (c *cluster) workload(name string, run func()) {
+	if !wanted(name) {
+		return
+	}
 	var saving errgroup.Group
 	if *profiles != "" && c.web != nil {
 		saving.Go(func() error {
 			return errors.Join(c.save(fmt.Sprint("profile?seconds=", int(measure.Seconds())), name+".cpu"), c.save("heap", name+".heap"))
 		})
 	}
-	workload()
+	run()
 	must(c.b, saving.Wait())
 }
 

@@ -160,9 +160,9 @@ func (r *results) chart() string {
 	return svg + "</svg>\n"
 }
 
-// report needs every system, and otherwise leaves it at the lines that each run has printed.
+// report needs every system and workload, and otherwise leaves it at the lines that each run has printed.
 func (r *results) report(b *testing.B, name string) {
-	if slices.ContainsFunc(systems, func(s system) bool { return r.values[cell{peakMemory, s.name}] == nil }) {
+	if *only != "" || *workloads != "" {
 		return
 	}
 	if *writeDocs {

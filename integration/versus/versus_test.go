@@ -3,7 +3,6 @@
 package versus
 
 import (
-	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -20,8 +19,11 @@ var (
 	rounds    = flag.Int("rounds", 3, "rounds, in each of which every system runs once")
 	only      = flag.String("systems", "", "a regular expression for the systems to run")
 	fixedRate = flag.Float64("fixed-rate", 0, "MB/s for the latencies, in a run without durable Kafka")
+	workloads = flag.String("workloads", "", "a regular expression for those to run: small, latency, narrow, transactions, scan, bulk, tail")
 	soak      = flag.Duration("soak", 20*time.Minute, "length of the long run")
 )
+
+func wanted(workload string) bool { return regexp.MustCompile(*workloads).MatchString(workload) }
 
 func must(b *testing.B, errs ...error) {
 	b.Helper()
@@ -35,6 +37,7 @@ func BenchmarkThreeNodes(b *testing.B) { compare(b, 3, "three-nodes") }
 
 func compare(b *testing.B, nodes int, name string) {
 	r := newResults()
+	r.fixedRate = *fixedRate * mb
 	for round := range *rounds {
 		// Durable Kafka is first in the first round, since it sets the fixed rate. Then the order turns.
 		for turn := range systems {
@@ -63,25 +66,31 @@ func (r *results) run(b *testing.B, s system, nodes int) {
 	warming.stop()
 
 	wide := c.create("wide", 1000)
-	c.profile("small", func() {
+	c.workload("small", func() {
 		rate, _, cost := wide.saturate(keyed)
 		add(keyedRate, rate/mb)
 		if add(keyedCost, cost); r.fixedRate == 0 {
-			r.fixedRate = cmp.Or(*fixedRate*mb, rate/2)
+			r.fixedRate = rate / 2
 		}
 	})
-	c.profile("latency", func() {
+	c.workload("latency", func() {
 		p50, p99 := wide.endToEnd(r.fixedRate)
 		add(endToEnd50, p50)
 		add(endToEnd99, p99)
 	})
-	rate, _, _ := narrow.saturate(keyed)
-	add(narrowRate, rate/mb)
+	c.workload("narrow", func() {
+		rate, _, _ := narrow.saturate(keyed)
+		add(narrowRate, rate/mb)
+	})
 	transactions := c.create("transactions", 16)
-	c.profile("transactions", func() { add(commits, transactions.transact()) })
+	c.workload("transactions", func() { add(commits, transactions.transact()) })
 
-	history, coldEnds := c.history()
-	c.profile("scan", func() {
+	var history topic
+	var coldEnds []int64
+	if wanted("scan") {
+		history, coldEnds = c.history()
+	}
+	c.workload("scan", func() {
 		alone, during, scanned := narrow.coldScan(history, coldEnds, r.fixedRate)
 		add(produceAlone, alone)
 		add(produceDuring, during)
@@ -92,7 +101,7 @@ func (r *results) run(b *testing.B, s system, nodes int) {
 	}
 
 	// These come last, since they leave the most to upload.
-	c.profile("bulk", func() {
+	c.workload("bulk", func() {
 		rate, written, cost := narrow.saturate(bulk)
 		add(bulkRate, rate/mb)
 		if add(bulkCost, cost); c.web != nil {
@@ -100,7 +109,7 @@ func (r *results) run(b *testing.B, s system, nodes int) {
 			add(bulkBehind, c.unarchived()/rate)
 		}
 	})
-	c.profile("tail", func() { add(tailRate, narrow.tail()/mb) })
+	c.workload("tail", func() { add(tailRate, narrow.tail()/mb) })
 	add(peakMemory, c.peakMiB())
 }
 

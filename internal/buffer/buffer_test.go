@@ -3,6 +3,7 @@ package buffer
 import (
 	"bytes"
 	"testing"
+	"time"
 )
 
 func TestBuffersAreAlignedAndWasteLittle(t *testing.T) {
@@ -27,14 +28,18 @@ func TestEachClassHasOneSize(t *testing.T) {
 	}
 }
 
-func emptyPool() {
+func age(by time.Duration) {
 	large.mu.Lock()
 	for _, list := range &large.idle {
 		for i := range list {
-			list[i].since -= 2 * maxIdle
+			list[i].since -= by
 		}
 	}
 	large.mu.Unlock()
+}
+
+func emptyPool() {
+	age(2 * maxIdle)
 	large.sweep(0)
 }
 
@@ -47,7 +52,8 @@ func idleBytes() int {
 func TestPeaksOfDifferentSizesDoNotAddUp(t *testing.T) {
 	const peak = 64 << 20
 	emptyPool()
-	for _, size := range []int{minLarge, 32 << 20, 1 << 20, peak, 4 << 20} {
+	for _, size := range []int{minLarge, 16 << 20, 1 << 20, peak, 4 << 20} {
+		age(staleAfter)
 		var held []*Buffer
 		for range peak / size {
 			held = append(held, Get(size))
@@ -55,7 +61,7 @@ func TestPeaksOfDifferentSizesDoNotAddUp(t *testing.T) {
 		for _, b := range held {
 			b.Release()
 		}
-		if idle := idleBytes(); idle < peak || idle > peak+maxSlack {
+		if idle := idleBytes(); idle != peak {
 			t.Fatalf("%d MiB are kept after buffers of %d KiB", idle>>20, size>>10)
 		}
 	}

@@ -10,16 +10,17 @@ import (
 const (
 	// sync.Pool keeps spares for each processor and each size, so the peaks of all uses would add up.
 	minLarge = 64 << 10
-	// The pool grows only when it has less than this lying idle.
-	maxSlack = 8 << 20
+	// A buffer that has lain idle this long gives way to a new one of another size. Dropping younger ones would have the
+	// sizes of one load take turns at being paged in.
+	staleAfter = 500 * time.Millisecond
 	// A buffer this many classes too large is better than a new one.
-	nearClasses = 2
+	nearClasses = stepsPerDoubling
 	maxIdle     = 30 * time.Second
 	// The kernel pins a direct write's buffer page by page, so huge pages make that cheaper.
 	hugePage = 2 << 20
 )
 
-// largePool holds, with the buffers in use, little more than was once in use at the same time.
+// largePool holds, with the buffers in use, little more than the busiest moment has needed.
 type largePool struct {
 	mu    sync.Mutex
 	idle  [classes][]idleBuffer // oldest first
@@ -38,7 +39,7 @@ var (
 
 func init() { large.sweep(0) }
 
-// get returns nil if no buffer fits. It has then given up as many idle bytes as the new one will take.
+// get returns nil if no buffer fits. It has then given up stale bytes to make up for the new one.
 func (p *largePool) get(class, size int) *Buffer {
 	var dropped []*Buffer
 	p.mu.Lock()
@@ -48,8 +49,12 @@ func (p *largePool) get(class, size int) *Buffer {
 			return p.take(c, last)
 		}
 	}
-	for goal := max(p.bytes-size, maxSlack); p.bytes > goal; {
-		dropped = append(dropped, p.take(p.oldest(), 0))
+	for goal := max(p.bytes-size, 0); p.bytes > goal; {
+		oldest := p.oldest()
+		if time.Since(origin)-p.idle[oldest][0].since < staleAfter {
+			break
+		}
+		dropped = append(dropped, p.take(oldest, 0))
 	}
 	p.mu.Unlock()
 	discard(dropped)

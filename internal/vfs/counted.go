@@ -39,3 +39,10 @@ func (f countedFile) WriteAt(p []byte, off int64) (int, error) {
 	f.counts.BytesWritten.Add(int64(n))
 	return n, err
 }
+
+func (f countedFile) readScattered(buffers [][]byte, off int64) int {
+	if s, ok := f.File.(scatterer); ok {
+		return s.readScattered(buffers, off)
+	}
+	return 0
+}

@@ -107,3 +107,14 @@ func (f *osFile) extend(size int64) error {
 	}
 	return f.Truncate(size)
 }
+
+func (f *osFile) readScattered(buffers [][]byte, off int64) int {
+	n, _ := unix.Preadv(int(f.Fd()), buffers, off)
+	return max(n, 0)
+}
+
+// SameDisk reports whether two paths are known to be on one real file system.
+func SameDisk(fsys FS, a, b string) bool {
+	var first, second unix.Stat_t
+	return fsys == OS{} && unix.Stat(a, &first) == nil && unix.Stat(b, &second) == nil && first.Dev == second.Dev
+}

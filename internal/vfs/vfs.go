@@ -160,3 +160,26 @@ func replace(fsys FS, path, temp string, mode Mode, data []byte) error {
 	}
 	return fsys.SyncDir(filepath.Dir(path))
 }
+
+// scatterer is a file that can fill several buffers in one request to the disk.
+type scatterer interface {
+	// readScattered returns how many bytes it has read, which is 0 after an error.
+	readScattered(buffers [][]byte, off int64) int
+}
+
+// ReadScattered fills buffers with consecutive bytes of a file. It fails with io.EOF if the file ends first.
+func ReadScattered(f File, buffers [][]byte, off int64) error {
+	read := 0
+	if s, ok := f.(scatterer); ok {
+		read = s.readScattered(buffers, off) // a failure shows again below
+	}
+	for _, b := range buffers {
+		if read -= len(b); read < 0 {
+			if n, err := f.ReadAt(b, off); n < len(b) {
+				return err
+			}
+		}
+		off += int64(len(b))
+	}
+	return nil
+}

@@ -3,6 +3,7 @@ package wake
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 )
@@ -65,7 +66,7 @@ func (b Bell) Ring() {
 // Bells holds the bells that watch each key. The zero value is ready.
 type Bells[K comparable] struct {
 	mu    sync.Mutex
-	byKey map[K]map[Bell]struct{}
+	byKey map[K][]Bell
 }
 
 // Add has Ring(key) ring b.
@@ -73,19 +74,18 @@ func (s *Bells[K]) Add(key K, b Bell) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.byKey == nil {
-		s.byKey = map[K]map[Bell]struct{}{}
+		s.byKey = map[K][]Bell{}
 	}
-	if s.byKey[key] == nil {
-		s.byKey[key] = map[Bell]struct{}{}
-	}
-	s.byKey[key][b] = struct{}{}
+	s.byKey[key] = append(s.byKey[key], b)
 }
 
 // Remove undoes Add.
 func (s *Bells[K]) Remove(key K, b Bell) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if delete(s.byKey[key], b); len(s.byKey[key]) == 0 {
+	if left := slices.DeleteFunc(s.byKey[key], func(other Bell) bool { return other == b }); len(left) > 0 {
+		s.byKey[key] = left
+	} else {
 		delete(s.byKey, key)
 	}
 }
@@ -94,7 +94,7 @@ func (s *Bells[K]) Remove(key K, b Bell) {
 func (s *Bells[K]) Ring(key K) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for b := range s.byKey[key] {
+	for _, b := range s.byKey[key] {
 		b.Ring()
 	}
 }
@@ -104,7 +104,7 @@ func (s *Bells[K]) RingAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, bells := range s.byKey {
-		for b := range bells {
+		for _, b := range bells {
 			b.Ring()
 		}
 	}

@@ -239,37 +239,6 @@ func (s *Store) Get(_ context.Context, key string) ([]byte, error) {
 	return data, s.explain(key, err)
 }
 
-// Range implements remote.Store. It bypasses the page cache, because readers have a cache of their own.
-func (s *Store) Range(_ context.Context, key string, off, n int64) (io.ReadCloser, error) {
-	f, err := s.fs.Open(s.path(key), vfs.Read|vfs.Direct)
-	if err != nil {
-		return nil, s.explain(key, err)
-	}
-	size, err := f.Size()
-	if err != nil {
-		return nil, s.explain(key, errors.Join(err, f.Close()))
-	}
-	return remote.Exactly(io.NewSectionReader(blockReader{f}, off, max(0, min(n, size-off))), f, n), nil
-}
-
-// blockReader gives any bytes of a file that can be read only in aligned blocks.
-type blockReader struct{ vfs.File }
-
-func (r blockReader) ReadAt(p []byte, off int64) (int, error) {
-	if buffer.Aligned(p) && (off|int64(len(p)))%buffer.Align == 0 {
-		return r.File.ReadAt(p, off)
-	}
-	skip := int(off % buffer.Align)
-	blocks := buffer.Get(buffer.RoundUp(skip + len(p)))
-	defer blocks.Release()
-	// The file may end inside the last block, which is no error if the wanted bytes came.
-	n, err := r.File.ReadAt(blocks.B, off-int64(skip))
-	if n = copy(p, blocks.B[skip:max(n, skip)]); n == len(p) {
-		err = nil
-	}
-	return n, err
-}
-
 // List implements remote.Store.
 func (s *Store) List(_ context.Context, prefix, after string) (keys []string, err error) {
 	entries, err := s.fs.List(s.path(prefix))
