@@ -181,7 +181,8 @@ func (c *cache) trim() {
 	for c.kept.bytes > c.budgets.kept {
 		c.evict(c.kept.oldest())
 	}
-	for c.spent.bytes > c.budgets.spent+c.aheadBudget()-c.unread.bytes-c.coming {
+	// What was asked for ahead can exceed a budget that has shrunk since.
+	for c.spent.bytes > max(0, c.budgets.spent+c.aheadBudget()-c.unread.bytes-c.coming) {
 		c.evict(c.spent.oldest())
 	}
 }

@@ -80,6 +80,25 @@ func TestEntryThatOnlyFollowersHaveRoomForIsNotCalledUnstored(t *testing.T) {
 	}
 }
 
+func TestLeaderWhoseWriteFailsAcknowledgesNothing(t *testing.T) {
+	t.Parallel()
+	c, leader, finish := aheadOfLeader(t)
+	before := c.committed()
+	if finish(syscall.EIO) == nil {
+		t.Fatal("a write that failed was acknowledged")
+	}
+	if err := leader.awaitFailure(); !errors.Is(err, syscall.EIO) {
+		t.Fatalf("the replica failed with %v", err)
+	}
+	leader.onWrite(func(string) error { return nil })
+	leader.losePower(rand.New(rand.NewPCG(2, 2)))
+	leader.start()
+	c.leader().commit(1, 100)
+	if c.converge(c.nodes...); c.committed() != before+2 {
+		t.Fatalf("%d commands were committed, want %d", c.committed(), before+2)
+	}
+}
+
 // BenchmarkCommitOnSlowDisks reports how many writes long a commit is, when each takes 5 ms.
 func BenchmarkCommitOnSlowDisks(b *testing.B) {
 	c, leader := formed(b, 3)

@@ -152,7 +152,10 @@ func (c *cluster) dial(id int32) *brokertest.Client { return brokertest.Dial(c.b
 // stop also frees the disk, which the end of the benchmark would do too late.
 func (c *cluster) stop() {
 	for _, p := range c.processes {
-		p.Kill()
+		if p.Kill(); c.b.Failed() {
+			log := p.Stderr()
+			fmt.Println(log[max(0, len(log)-16<<10):])
+		}
 	}
 	must(c.b, os.RemoveAll(c.dir))
 }

@@ -74,12 +74,12 @@ func TestANearSizeIsReusedAndDroppingOneLeavesItsNeighboursAlone(t *testing.T) {
 	emptyPool()
 	var all []*Buffer
 	for range 64 {
-		b := Get(minLarge + Align)
+		b := Get(minNear + Align)
 		copy(b.full, bytes.Repeat([]byte{1}, len(b.full)))
 		all = append(all, b)
 	}
 	all[0].Release()
-	if Get(minLarge) != all[0] {
+	if Get(minNear) != all[0] {
 		t.Fatal("the idle buffer was not used")
 	}
 	for i := 0; i < len(all); i += 2 {

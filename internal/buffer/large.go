@@ -15,7 +15,9 @@ const (
 	staleAfter = 500 * time.Millisecond
 	// A buffer this many classes too large is better than a new one.
 	nearClasses = stepsPerDoubling
-	maxIdle     = 30 * time.Second
+	// Caches keep smaller ones for long and count them by their length, so those get their own size.
+	minNear = 256 << 10
+	maxIdle = 30 * time.Second
 	// The kernel pins a direct write's buffer page by page, so huge pages make that cheaper.
 	hugePage = 2 << 20
 )
@@ -42,8 +44,12 @@ func init() { large.sweep(0) }
 // get returns nil if no buffer fits. It has then given up stale bytes to make up for the new one.
 func (p *largePool) get(class, size int) *Buffer {
 	var dropped []*Buffer
+	largest := class
+	if size >= minNear {
+		largest = min(class+nearClasses, classes-1)
+	}
 	p.mu.Lock()
-	for c := class; c <= min(class+nearClasses, classes-1); c++ {
+	for c := class; c <= largest; c++ {
 		if last := len(p.idle[c]) - 1; last >= 0 {
 			defer p.mu.Unlock()
 			return p.take(c, last)

@@ -15,6 +15,7 @@ type OS struct{}
 type osFile struct {
 	*os.File
 	direct bool
+	device *device
 }
 
 // Open implements FS.
@@ -30,7 +31,7 @@ func (OS) Open(path string, mode Mode) (File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &osFile{File: f, direct: mode&Direct != 0 && bypassCache(f)}, nil
+	return &osFile{File: f, direct: mode&Direct != 0 && bypassCache(f), device: deviceOf(f)}, nil
 }
 
 // Rename implements FS.
@@ -109,6 +110,10 @@ func (f *osFile) extend(size int64) error {
 }
 
 func (f *osFile) readScattered(buffers [][]byte, off int64) int {
+	if f.device.isWritten() {
+		f.device.reading.Lock()
+		defer f.device.reading.Unlock()
+	}
 	n, _ := unix.Preadv(int(f.Fd()), buffers, off)
 	return max(n, 0)
 }

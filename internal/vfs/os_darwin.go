@@ -2,6 +2,7 @@ package vfs
 
 import (
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -12,3 +13,8 @@ func bypassCache(f *os.File) bool {
 }
 
 func (f *osFile) Allocate(size int64) error { return f.extend(size) }
+
+func (f *osFile) Sync() error {
+	f.device.synced.Store(time.Now().UnixNano())
+	return f.File.Sync()
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,7 +18,10 @@ func bypassCache(f *os.File) bool {
 	return err == nil
 }
 
-func (f *osFile) Sync() error { return f.call("fdatasync", unix.Fdatasync) }
+func (f *osFile) Sync() error {
+	f.device.synced.Store(time.Now().UnixNano())
+	return f.call("fdatasync", unix.Fdatasync)
+}
 
 func (f *osFile) Allocate(size int64) error {
 	err := f.call("fallocate", func(fd int) error { return unix.Fallocate(fd, 0, 0, size) })

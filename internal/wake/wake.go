@@ -3,7 +3,6 @@ package wake
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 )
@@ -60,53 +59,6 @@ func (b Bell) Ring() {
 	select {
 	case b <- struct{}{}:
 	default:
-	}
-}
-
-// Bells holds the bells that watch each key. The zero value is ready.
-type Bells[K comparable] struct {
-	mu    sync.Mutex
-	byKey map[K][]Bell
-}
-
-// Add has Ring(key) ring b.
-func (s *Bells[K]) Add(key K, b Bell) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.byKey == nil {
-		s.byKey = map[K][]Bell{}
-	}
-	s.byKey[key] = append(s.byKey[key], b)
-}
-
-// Remove undoes Add.
-func (s *Bells[K]) Remove(key K, b Bell) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if left := slices.DeleteFunc(s.byKey[key], func(other Bell) bool { return other == b }); len(left) > 0 {
-		s.byKey[key] = left
-	} else {
-		delete(s.byKey, key)
-	}
-}
-
-// Ring rings the bells that watch key.
-func (s *Bells[K]) Ring(key K) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, b := range s.byKey[key] {
-		b.Ring()
-	}
-}
-
-// RingAll rings every bell.
-func (s *Bells[K]) RingAll() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, bells := range s.byKey {
-		for _, b := range bells {
-			b.Ring()
-		}
 	}
 }
 

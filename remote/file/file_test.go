@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -99,5 +100,42 @@ func TestAbandonedUploadsAreRemovedOnceTheyAreOld(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestScatteredReadGivesTheRangeOrSaysThatItIsShort(t *testing.T) {
+	const chunk = 2 * buffer.Align
+	data := make([]byte, 5*chunk+100)
+	for i := range data {
+		data[i] = byte(i % 251)
+	}
+	for _, s := range []*Store{New(vfs.OS{}, t.TempDir()), New(memfs.New(), "/")} {
+		if err := s.Create(t.Context(), "a", data); err != nil {
+			t.Fatal(err)
+		}
+		for _, c := range []struct {
+			off   int
+			sizes []int
+			want  error
+		}{
+			{0, []int{chunk, chunk, chunk}, nil},
+			{3 * chunk, []int{chunk, chunk, 100}, nil},
+			{7, []int{chunk, chunk}, nil},
+			{3 * chunk, []int{chunk, chunk, chunk}, remote.ErrShort},
+		} {
+			var buffers [][]byte
+			for _, size := range c.sizes {
+				buffers = append(buffers, buffer.Get(size).B)
+			}
+			size := len(slices.Concat(buffers...))
+			body, err := s.Range(t.Context(), "a", int64(c.off), int64(size))
+			if err != nil {
+				t.Fatal(err)
+			}
+			err = errors.Join(body.(remote.Scatterer).ReadScattered(buffers), body.Close())
+			if !errors.Is(err, c.want) || err == nil && !bytes.Equal(slices.Concat(buffers...), data[c.off:][:size]) {
+				t.Errorf("%v from %d: wrong bytes, or error %v", c.sizes, c.off, err)
+			}
+		}
 	}
 }

@@ -51,8 +51,12 @@ func (s *Store) Create(ctx context.Context, key string, data []byte) error {
 	return s.put(ctx, key, bytes.NewReader(data), int64(len(data)))
 }
 
-// Upload implements remote.Uploader. The body is not signed, which would take a second download.
+// Upload implements remote.Uploader. Signing a body takes a second pass over it, so that is done only where there is no
+// TLS to catch damage on the way.
 func (s *Store) Upload(ctx context.Context, key string, body io.ReadSeeker, size int64) error {
+	if strings.HasPrefix(strings.ToLower(s.endpoint), "http:") {
+		return s.put(ctx, key, body, size)
+	}
 	return s.put(ctx, key, body, size, s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware))
 }
 

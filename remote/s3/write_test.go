@@ -1,6 +1,7 @@
 package s3
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -106,8 +107,8 @@ func TestCopyFromAnotherProviderStartsOverWhenThrottled(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, err := remote.Copy(t.Context(), remote.Object{Store: folder, Key: "from"}, remote.Object{Store: s, Key: "to"}, int64(len(data)))
-	// One range checks the size, and each attempt takes one more.
-	if got, _ := s.Get(t.Context(), "to"); err != nil || string(got) != data || folder.Ranges.Requests.Load() != 3 {
+	// One range checks the size, and each attempt takes two, since without TLS it is signed.
+	if got, _ := s.Get(t.Context(), "to"); err != nil || string(got) != data || folder.Ranges.Requests.Load() != 5 {
 		t.Fatalf("got %d bytes in %d ranges, error %v", len(got), folder.Ranges.Requests.Load(), err)
 	}
 }
@@ -127,5 +128,16 @@ func TestAmazonGetsChecksumsAfterTheBody(t *testing.T) {
 	})
 	if err := errors.Join(s.Create(t.Context(), "a", []byte("v")), s.Upload(t.Context(), "b", strings.NewReader("v"), 1)); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestUploadWithoutTLSIsSignedWithItsHash(t *testing.T) {
+	var hash atomic.Pointer[string]
+	s := open(t, remotetest.FakeS3(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		hash.Store(new(r.Header.Get("X-Amz-Content-Sha256")))
+		next.ServeHTTP(w, r)
+	}))
+	if err := s.Upload(t.Context(), "a", strings.NewReader("value"), 5); err != nil || *hash.Load() != fmt.Sprintf("%x", sha256.Sum256([]byte("value"))) {
+		t.Fatalf("the hash is %q, error %v", *hash.Load(), err)
 	}
 }
