@@ -182,7 +182,7 @@ func TestHeadersAndEmptyFieldsSurvive(t *testing.T) {
 		b.Records = append(binary.AppendVarint(b.Records, int64(len(body))), body...)
 		b.NumRecords, b.LastOffsetDelta = 2, 1
 	}
-	want := Whole{Record{Offset: 101, Time: 50, Key: []byte{}}, []byte{}, []Header{{[]byte("h"), []byte("v")}, {Key: []byte("null")}}}
+	want := Whole{Record{Offset: 101, Time: 50, Key: []byte{}}, []byte{}, []Header{{[]byte("h"), []byte("v")}, {Key: []byte("null")}}, 0}
 	for name, compress := range codecs {
 		matches := 0
 		err := filter(t, stamped(keyed[:1], withHeaders, compress), only(101), 0).EachWhole(func(w Whole) bool {

@@ -1,4 +1,4 @@
-// Package golden pins stored formats to files in testdata, for tests.
+// Package golden pins stored formats to files in testdata, and generated text to the manual, for tests.
 package golden
 
 import (
@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"shadowlog/internal/codec"
@@ -54,4 +55,19 @@ func ResealNested(raw []byte) []byte {
 		}
 	}
 	return raw
+}
+
+// Section fails unless a page has this text between the marks <!-- name --> and <!-- end -->. With UPDATE_GOLDEN=1 it puts it there.
+func Section(t *testing.T, path, name, text string) {
+	t.Helper()
+	opening, closing := "<!-- "+name+" -->\n", "<!-- end -->\n"
+	page, err := os.ReadFile(path)
+	before, rest, _ := strings.Cut(string(page), opening)
+	old, after, marked := strings.Cut(rest, closing)
+	if err == nil && marked && os.Getenv("UPDATE_GOLDEN") == "1" {
+		old, err = text, os.WriteFile(path, []byte(before+opening+text+closing+after), 0o644)
+	}
+	if err != nil || !marked || old != text {
+		t.Fatalf("the %s in %s are out of date: run make reference (marks found: %v, error %v)", name, path, marked, err)
+	}
 }
