@@ -3,6 +3,8 @@ package broker
 import (
 	"context"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"shadowlog/broker/rpc"
 	"shadowlog/shadowindex"
 )
@@ -14,6 +16,9 @@ func (n *Node) CallSelf(ctx context.Context, method rpc.Method, request []byte) 
 
 // TopicID is the ID of a topic that exists.
 func (n *Node) TopicID(name string) shadowindex.ID { return n.directory.Topics().ByName[name].ID }
+
+// Registry has the node's metrics.
+func (n *Node) Registry() *prometheus.Registry { return n.registry }
 
 // ClusterID is the ID of the node's own cluster.
 func (n *Node) ClusterID() shadowindex.ID { return n.identity.incarnation.Cluster }

@@ -16,6 +16,7 @@ import (
 	"shadowlog/broker/host"
 	"shadowlog/broker/origins"
 	"shadowlog/broker/shard"
+	"shadowlog/internal/release"
 	"shadowlog/remote"
 	"shadowlog/tiering"
 )
@@ -59,13 +60,16 @@ func (n *Node) registerMetrics() {
 	node := meter{registry: n.registry}
 	node.counter("disk_syncs_total", "Syncs of files and folders, a file bucket's included.", load(&n.disk.Syncs))
 	node.counter("disk_written_bytes_total", "Bytes written to logs, snapshots and a file bucket.", load(&n.disk.BytesWritten))
+	meter{n.registry, prometheus.Labels{"version": release.Version()}}.gauge("build_info", "Always 1.", func() float64 { return 1 })
+	node.gauge("disk_free_bytes", "Free space on the data directory's disk.", func() float64 { return float64(n.diskFree()) })
+	node.gauge("disk_reserve_bytes", "The free space below which produce is refused.", func() float64 { return float64(n.budget.reserve) })
 	node.gauge("cache_bytes", "Size of the disk cache.", func() float64 { return float64(n.reader.CacheBytes()) })
 	node.gauge("memory_limit_bytes", "What the node keeps its memory within.", func() float64 { return float64(n.memory.total) })
 	node.gauge("kafka_connections_limit", "The most client connections that the node takes.", func() float64 { return float64(n.memory.connections) })
 	for name, store := range map[string]*certs.Store{"clients": n.clientCerts, "nodes": n.nodeCerts} {
 		if store != nil {
 			meter{n.registry, prometheus.Labels{"for": name}}.
-				gauge("certificate_expiry_seconds", "Time until the node's certificate expires.", func() float64 { return time.Until(store.Expires()).Seconds() })
+				gauge("certificate_expiry_seconds", "Time left on the node's certificate for `clients` or for `nodes`.", func() float64 { return time.Until(store.Expires()).Seconds() })
 		}
 	}
 	node.gauge("topics", "Topics served.", func() float64 { return float64(len(n.directory.Topics().ByName)) })
@@ -144,7 +148,7 @@ var shardMetrics = []shardMetric{
 	perShard(gauge, "shard_leader", "1 if this node leads the shard.", func(s shard.Stats) float64 { return oneIf(s.Leads) }),
 	perShard(gauge, "log_bytes", "Size of the shard's part of the hot tier.", func(s shard.Stats) float64 { return float64(s.LogBytes) }),
 	perShard(counter, "log_written_bytes_total", "Bytes appended to the log.", func(s shard.Stats) float64 { return float64(s.LogWritten) }),
-	perShard(gauge, "log_direct_io", "1 if the log bypasses the page cache.", func(s shard.Stats) float64 { return oneIf(s.Direct) }),
+	perShard(gauge, "log_direct_io", "0 if the file system has no direct I/O, and writes are buffered and synced.", func(s shard.Stats) float64 { return oneIf(s.Direct) }),
 	perShard(gauge, "log_disk_full", "1 while the disk is down to its reserve.", func(s shard.Stats) float64 { return oneIf(s.Full) }),
 	perShard(gauge, "unarchived_bytes", "Bytes of batches that are not in the bucket yet.", func(s shard.Stats) float64 { return float64(s.UnarchivedBytes) }),
 	perShard(gauge, "garbage_objects", "Objects that wait to be deleted from the bucket.", func(s shard.Stats) float64 { return float64(s.Garbage) }),
@@ -153,6 +157,8 @@ var shardMetrics = []shardMetric{
 		func(s shard.Stats) float64 { return secondsSince(s.OldestUnarchived) }),
 }
 
+var archivedBytes = prometheus.NewDesc("shadowlog_archived_bytes", "Bytes of batches that the shard has in the bucket. Each replica reports the same.", []string{"shard"}, nil)
+
 // shardCollector reports on whichever shards the node has at each scrape.
 type shardCollector struct{ host *host.Host }
 
@@ -160,6 +166,7 @@ func (shardCollector) Describe(out chan<- *prometheus.Desc) {
 	for _, m := range shardMetrics {
 		out <- m.desc
 	}
+	out <- archivedBytes
 }
 
 func (c shardCollector) Collect(out chan<- prometheus.Metric) {
@@ -168,6 +175,7 @@ func (c shardCollector) Collect(out chan<- prometheus.Metric) {
 		for _, m := range shardMetrics {
 			out <- prometheus.MustNewConstMetric(m.desc, m.kind, m.value(stats), strconv.Itoa(int(id)))
 		}
+		out <- prometheus.MustNewConstMetric(archivedBytes, gauge, float64(s.ArchivedBytes()), strconv.Itoa(int(id)))
 	}
 }
 
@@ -195,7 +203,7 @@ func (m meter) cluster(d *directory.Directory) {
 func (m meter) bucket(name string, store *remote.Use) {
 	for op, use := range map[string]*remote.Usage{"put": &store.Puts, "get": &store.Gets, "range": &store.Ranges, "list": &store.Lists, "delete": &store.Deletes, "copy": &store.Copies} {
 		m.labels = prometheus.Labels{"bucket": name, "op": op}
-		m.counter("bucket_requests_total", "Requests to the bucket.", load(&use.Requests))
+		m.counter("bucket_requests_total", "Requests to the `own` bucket or an `origin`: `put`, `get`, `range`, `list`, `delete` or `copy`. The SDK's retries count as one.", load(&use.Requests))
 		m.counter("bucket_failures_total", "Requests to the bucket that failed.", load(&use.Failures))
 		m.counter("bucket_bytes_total", "Bytes sent to or asked of the bucket.", load(&use.Bytes))
 	}

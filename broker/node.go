@@ -162,6 +162,7 @@ func (n *Node) start(ctx context.Context) error {
 	n.warnOfMissingListeners()
 	n.warnOfLockOut()
 	n.serveKafka(listeners)
+	n.startServices()
 	n.network.Handle(cluster.MethodPromote, n.takePromotionStep)
 	n.admin.Offer(operations{n})
 	n.onClose(func() error { n.admin.Withdraw(); return nil })
@@ -221,7 +222,7 @@ func (n *Node) listen(ctx context.Context) ([]kafka.Listener, error) {
 	}
 	p := n.protect(httpListener, http)
 	n.info.HTTP, n.info.HTTPTLS, n.admin = http.Addr().String(), p.tls != nil, admin.Serve(http, admin.Options{
-		Metrics: n.registry, Ready: n.Ready, Profiles: n.config.Profiles, TLS: p.tls, NeedsCert: p.needsCert, Anonymous: p.anonymous, Guard: n.guard, Audit: n.audit, Logger: n.config.Logger,
+		Metrics: n.registry, Ready: n.Ready, Live: func() bool { return n.failed.Err() == nil }, Profiles: n.config.Profiles, TLS: p.tls, NeedsCert: p.needsCert, Anonymous: p.anonymous, Guard: n.guard, Audit: n.audit, Logger: n.config.Logger,
 	})
 	n.onClose(n.admin.Close)
 	nodes, dial := n.protectNodes(nodes)

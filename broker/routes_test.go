@@ -15,11 +15,16 @@ import (
 	"shadowlog/broker/brokertest"
 )
 
+// byResource is for a route that needs rights on topics or groups, which views_test.go covers.
+const byResource = ""
+
 // routeRights gives the operation on the cluster that each route needs.
 var routeRights = map[string]string{
 	"GET /metrics": "describe", "GET /v1/nodes": "describe", "GET /v1/replica": "describe", "GET /v1/replica/offsets": "describe",
 	"POST /v1/nodes/{id}/drain": "alter", "POST /v1/nodes/{id}/resume": "alter", "POST /v1/nodes/{id}/decommission": "alter",
 	"POST /v1/follows": "alter", "DELETE /v1/follows/{name}": "alter", "POST /v1/topics/restore": "alter", "POST /v1/replica/promote": "alter",
+	"GET /v1/status": "describe", "GET /v1/topics": byResource, "GET /v1/topics/{name}": byResource, "GET /v1/groups": byResource, "GET /v1/group": byResource,
+	"GET /v1/topics/{name}/partitions/{partition}/records": byResource,
 	"GET /debug/pprof/": "alter", "GET /debug/pprof/profile": "alter", "GET /debug/pprof/trace": "alter",
 }
 
@@ -33,7 +38,7 @@ type webClient struct {
 
 func (c webClient) try(t *testing.T, n *brokertest.Node, pattern, body string) (status int, reply string, _ error) {
 	t.Helper()
-	method, path, _ := strings.Cut(strings.NewReplacer("{id}", "7", "{name}", "none", "/profile", "/profile?seconds=1", "/trace", "/trace?seconds=0.01").Replace(pattern), " ")
+	method, path, _ := strings.Cut(strings.NewReplacer("{id}", "7", "{name}", "none", "{partition}", "0", "/profile", "/profile?seconds=1", "/trace", "/trace?seconds=0.01").Replace(pattern), " ")
 	scheme := "http://"
 	if c.tls != nil {
 		scheme = "https://"
@@ -80,10 +85,15 @@ func TestEveryRouteNeedsCredentialsAndItsRight(t *testing.T) {
 		admin.AddUser(user)
 	}
 	admin.Grant("allow describe describe cluster", "allow alter alter cluster", "allow nobody all topic *", "allow nobody alter_configs cluster")
-	webClient{}.expect(t, n, "GET /ready", "", http.StatusOK)
+	for _, public := range []string{"/ready", "/live", "/", "/console/app.js", "/openapi.yaml"} {
+		webClient{}.expect(t, n, "GET "+public, "", http.StatusOK)
+	}
 	for pattern, right := range routeRights {
-		for _, stranger := range []webClient{{}, {user: right, password: "wrong"}, {user: "unknown"}, {token: "junk"}} {
+		for _, stranger := range []webClient{{}, {user: "describe", password: "wrong"}, {user: "unknown"}, {token: "junk"}} {
 			stranger.expect(t, n, pattern, "", http.StatusUnauthorized)
+		}
+		if right == byResource {
+			continue
 		}
 		webClient{user: "nobody"}.expect(t, n, pattern, "", http.StatusForbidden)
 		// A token's subject is not the user whose password is in a file.

@@ -4,6 +4,7 @@ package admin
 import (
 	"context"
 	"crypto/tls"
+	_ "embed" // for OpenAPI
 	"errors"
 	"io"
 	"log/slog"
@@ -18,8 +19,11 @@ import (
 
 	"shadowlog/broker/access"
 	"shadowlog/broker/auth"
+	"shadowlog/broker/console"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/limit"
+	"shadowlog/broker/report"
+	"shadowlog/broker/tunnel"
 )
 
 const (
@@ -28,6 +32,7 @@ const (
 	idleTimeout    = 2 * time.Minute
 	maxHeaderBytes = 64 << 10
 	maxScrapes     = 8
+	maxBrowsing    = 4
 	// MaxConnections is the most that the listener has open.
 	MaxConnections = 256
 )
@@ -35,10 +40,11 @@ const (
 // Options configure a Server.
 type Options struct {
 	Metrics prometheus.Gatherer
-	Ready   func() bool
+	// Ready reports whether clients can be served, and Live whether the node may yet get there.
+	Ready, Live func() bool
 	// Profiles turns /debug/pprof/ on.
 	Profiles bool
-	// TLS is nil for plain HTTP. With NeedsCert only /ready is served to a client without a certificate, and with
+	// TLS is nil for plain HTTP. With NeedsCert only what is public is served to a client without a certificate, and with
 	// Anonymous a client need not say who it is.
 	TLS                  *tls.Config
 	NeedsCert, Anonymous bool
@@ -47,7 +53,15 @@ type Options struct {
 	Logger               *slog.Logger
 }
 
-// Server serves /ready, /metrics and the admin API.
+// Services are what a node has once it serves clients.
+type Services struct {
+	Tunnel  *tunnel.Tunnel
+	Reports *report.Service
+	// LatencyBounds are those of the reports' samples.
+	LatencyBounds []float64
+}
+
+// Server serves the probes, /metrics, the admin API and the console.
 type Server struct {
 	opts     Options
 	routes   *http.ServeMux
@@ -58,6 +72,11 @@ type Server struct {
 	directory atomic.Pointer[directory.Directory]
 	// operations is nil until it serves clients.
 	operations atomic.Pointer[Operations]
+	services   atomic.Pointer[Services]
+	// local is set if the listener relies on being reached only from its own machine.
+	local bool
+	// browsing admits the requests that read records or whole lists.
+	browsing chan struct{}
 	// handling is held by each operation, which ends with offered.
 	handling sync.RWMutex
 	offered  context.Context
@@ -66,7 +85,10 @@ type Server struct {
 
 // Serve starts serving on a listener, which Close closes.
 func Serve(listener net.Listener, opts Options) *Server {
-	s := &Server{opts: opts, routes: http.NewServeMux()}
+	s := &Server{opts: opts, routes: http.NewServeMux(), browsing: make(chan struct{}, maxBrowsing)}
+	if bound, ok := listener.Addr().(*net.TCPAddr); ok {
+		s.local = bound.IP.IsLoopback() && opts.TLS == nil && (opts.Anonymous || !opts.Guard.Authenticates())
+	}
 	s.http = &http.Server{
 		// A page in a browser must not be able to drain a node on the same machine.
 		Handler: http.NewCrossOriginProtection().Handler(s.routes), ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: idleTimeout,
@@ -76,17 +98,20 @@ func Serve(listener net.Listener, opts Options) *Server {
 		},
 	}
 	s.offered, s.withdraw = context.WithCancel(context.Background())
-	// Probes have no credentials.
-	s.routes.HandleFunc("GET /ready", func(w http.ResponseWriter, _ *http.Request) {
-		if !opts.Ready() {
-			http.Error(w, "not ready", http.StatusServiceUnavailable)
-			return
-		}
-		_, _ = io.WriteString(w, "ready\n")
+	// Probes have no credentials, and the console's files and the API's description hold nothing of the cluster.
+	s.routes.HandleFunc("GET /ready", probe("ready", opts.Ready))
+	s.routes.HandleFunc("GET /live", probe("live", opts.Live))
+	s.routes.HandleFunc("GET /openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/yaml")
+		_, _ = w.Write(OpenAPI)
 	})
+	console.Route(s.routes)
 	metrics := promhttp.HandlerFor(opts.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 	s.route("GET /metrics", access.Describe, func(c call) { metrics.ServeHTTP(c.w, c.Request) })
 	s.routeNodes()
+	s.routeStatus()
+	s.routeTopics()
+	s.routeGroups()
 	s.routeReplica()
 	s.routeOperations()
 	if opts.Profiles {
@@ -104,7 +129,25 @@ func Serve(listener net.Listener, opts Options) *Server {
 	return s
 }
 
-// Routes lists the patterns that need a right, which is all but that of /ready.
+// OpenAPI describes the routes.
+//
+//go:embed openapi.yaml
+var OpenAPI []byte
+
+func probe(quality string, has func() bool) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if !has() {
+			http.Error(w, "not "+quality, http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, quality+"\n")
+	}
+}
+
+// Connect turns on the routes that ask other nodes.
+func (s *Server) Connect(services Services) { s.services.Store(&services) }
+
+// Routes lists the patterns that need credentials.
 func (s *Server) Routes() []string { return s.patterns }
 
 // Attach turns the admin API on.

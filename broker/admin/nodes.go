@@ -53,7 +53,14 @@ type Failure struct {
 	Error string `json:"error"`
 }
 
-func reply[T Nodes | Replica | Offsets | Failure](w http.ResponseWriter, status int, body T) {
+// Reply is any JSON that the API answers with.
+type Reply interface {
+	Nodes | Replica | Offsets | Status | Topics | Topic | Records | Groups | Group | Failure
+}
+
+func reply[T Reply](w http.ResponseWriter, status int, body T) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) // only a client that has gone can fail it

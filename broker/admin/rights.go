@@ -3,8 +3,13 @@ package admin
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
+	"net/url"
+	"os"
 	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"shadowlog/broker/access"
 	"shadowlog/broker/auth"
@@ -28,6 +33,19 @@ func (c call) did(target, detail string, err error) error {
 
 var errNoCredentials = auth.Refuse("the request has no credentials of a kind that this node takes")
 
+// anyone is the right for a route whose handler checks its client's rights on topics and groups.
+const anyone = kmsg.ACLOperationAny
+
+// ownName reports whether a request is for this machine by a name that no stranger's DNS can give a page in a browser.
+func ownName(r *http.Request) bool {
+	host := strings.ToLower(strings.TrimSuffix((&url.URL{Host: r.Host}).Hostname(), "."))
+	if host == "" || host == "localhost" || strings.HasSuffix(host, ".localhost") || net.ParseIP(host) != nil {
+		return true
+	}
+	machine, _ := os.Hostname()
+	return strings.EqualFold(host, machine)
+}
+
 // route serves a pattern to the clients that have a right on the cluster, once the node knows who those are.
 func (s *Server) route(pattern string, right access.Operation, serve func(call)) {
 	s.patterns = append(s.patterns, pattern)
@@ -37,16 +55,20 @@ func (s *Server) route(pattern string, right access.Operation, serve func(call))
 			reply(w, http.StatusServiceUnavailable, Failure{errStarting.Error()})
 			return
 		}
+		if s.local && !ownName(r) {
+			reply(w, http.StatusMisdirectedRequest, Failure{"a listener on loopback with no authentication takes only localhost, the machine's name or an IP address as the Host"})
+			return
+		}
 		topics := d.Topics()
 		session, err := s.identify(r, topics)
 		switch _, failed := errors.AsType[*auth.Failure](err); {
 		case failed:
 			s.opts.Audit.Failed(auth.HostOf(r.RemoteAddr), pattern, err)
-			s.challenge(w)
+			s.challenge(w, r)
 			reply(w, http.StatusUnauthorized, Failure{err.Error()})
 		case err != nil:
 			reply(w, http.StatusServiceUnavailable, Failure{err.Error()})
-		case !topics.Allows(session.Caller, right, access.Cluster):
+		case right != anyone && !topics.Allows(session.Caller, right, access.Cluster):
 			s.opts.Audit.Denied(session.Caller, pattern, right, access.Cluster)
 			reply(w, http.StatusForbidden, Failure{fmt.Sprintf("%s lacks the right %s on the CLUSTER", session.Principal, right)})
 		default:
@@ -57,8 +79,11 @@ func (s *Server) route(pattern string, right access.Operation, serve func(call))
 	})
 }
 
-func (s *Server) challenge(w http.ResponseWriter) {
-	if s.opts.Guard.TakesPasswords() {
+func (s *Server) challenge(w http.ResponseWriter, r *http.Request) {
+	if s.opts.Guard.TakesPasswords() && r.Header.Get("X-Requested-With") != "" {
+		// The console has a form, and for Basic the browser would put its own in front of that.
+		w.Header().Add("WWW-Authenticate", `Form realm="Shadowlog"`)
+	} else if s.opts.Guard.TakesPasswords() {
 		w.Header().Add("WWW-Authenticate", `Basic realm="Shadowlog", charset="UTF-8"`)
 	}
 	if s.opts.Guard.Offers(auth.OAuthBearer) {

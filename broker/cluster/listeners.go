@@ -2,11 +2,26 @@ package cluster
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 )
 
 // DefaultListener is the name of a listener that was given none.
 const DefaultListener = "default"
+
+// InnerListener is where the requests of MethodKafka come in. Every node has it, and no flag can give that name.
+const InnerListener = "(inner)"
+
+// InnerAddress stands for a node on InnerListener. It is never looked up.
+func InnerAddress(node int32) string { return strconv.Itoa(int(node)) + innerSuffix }
+
+const innerSuffix = ".invalid:1"
+
+// ParseInnerAddress reverses InnerAddress.
+func ParseInnerAddress(address string) (node int32, _ error) {
+	n, err := strconv.ParseInt(strings.TrimSuffix(address, innerSuffix), 10, 32)
+	return int32(n), err
+}
 
 // Listener is one way for Kafka clients to reach a node. A client is told every node's address on the listener that
 // has the name of the one that it came in on.

@@ -34,6 +34,10 @@ const (
 	MethodHydrate
 	// MethodPromote is a step that a read replica's node takes towards becoming the origin.
 	MethodPromote
+	// MethodKafka carries a Kafka request that a node makes for one of its HTTP clients, or for itself.
+	MethodKafka
+	// MethodReport asks how a node is doing.
+	MethodReport
 )
 
 // Levels are the protocol and format levels that this release can work at. What a level brings in is used only

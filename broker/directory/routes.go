@@ -40,7 +40,13 @@ func (d *Directory) MapFor(listener string) *Map {
 }
 
 // Address is a node's address on the map's listener, or "".
-func (m *Map) Address(node int32) string { return m.Nodes[node].Listeners.Address(m.listener) }
+func (m *Map) Address(node int32) string {
+	n, exists := m.Nodes[node]
+	if exists && m.listener == cluster.InnerListener {
+		return cluster.InnerAddress(node)
+	}
+	return n.Listeners.Address(m.listener)
+}
 
 func (m *Map) hides(node int32) bool { return m.listener != "" && m.Address(node) == "" }
 

@@ -93,6 +93,8 @@ type Server struct {
 	ctx       context.Context
 	stop      context.CancelFunc
 	running   sync.WaitGroup
+	// answering is held by each call of Answer.
+	answering sync.RWMutex
 }
 
 func newServer(opts Options) *Server {
@@ -124,6 +126,8 @@ func (s *Server) Close() {
 		_ = l.Close()
 	}
 	s.running.Wait()
+	s.answering.Lock()
+	defer s.answering.Unlock()
 }
 
 func (s *Server) accept(listener *Listener) {

@@ -294,6 +294,16 @@ type Stats struct {
 // LogSize is the disk space of the shard's log.
 func (s *Shard) LogSize() int64 { return s.group.Log.Size() }
 
+// ArchivedBytes is the size of the batches that the shard has in the bucket. It looks at every partition.
+func (s *Shard) ArchivedBytes() (bytes int64) {
+	archive{s}.Inspect(func(published *shadowindex.Shard) {
+		for _, p := range published.Partitions {
+			bytes += p.Summary().Bytes
+		}
+	})
+	return bytes
+}
+
 // Stats returns the shard's current figures.
 func (s *Shard) Stats() Stats {
 	log, behind := s.group.Log, look(s.machine, (*state).unarchived)

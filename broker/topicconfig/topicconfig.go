@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"shadowlog/internal/human"
 )
 
 const (
@@ -75,11 +77,28 @@ func (s Setting) Value(configs map[string]string) (value string, set bool) {
 	return s.Default, false
 }
 
+// Names lists the settings.
+func Names() []string {
+	names := make([]string, len(All))
+	for i, s := range All {
+		names[i] = s.Name
+	}
+	return names
+}
+
+// CheckSetting fails for a name that is no setting's.
+func CheckSetting(name string) error {
+	if _, known := find(name); known {
+		return nil
+	}
+	return fmt.Errorf("%.100q is not a topic setting%s", name, human.Hint(name, Names(), ""))
+}
+
 // Normalize checks a value, and returns it as it is stored and shown.
 func Normalize(name, value string) (string, error) {
 	s, ok := find(name)
 	if !ok {
-		return "", fmt.Errorf("%.100q is not a topic setting", name)
+		return "", CheckSetting(name)
 	}
 	return s.normalize(value)
 }

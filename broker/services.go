@@ -1,0 +1,54 @@
+package broker
+
+import (
+	"time"
+
+	"shadowlog/broker/admin"
+	"shadowlog/broker/certs"
+	"shadowlog/broker/kafka"
+	"shadowlog/broker/report"
+	"shadowlog/broker/tunnel"
+	"shadowlog/internal/release"
+	"shadowlog/internal/vfs"
+	"shadowlog/remote"
+)
+
+// startServices starts what rests on the Kafka server.
+func (n *Node) startServices() {
+	started := time.Now().UTC()
+	reports := report.New(report.Options{Directory: &n.directory, Network: n.network, Vitals: func() report.Vitals { return n.vitals(started) }, Counts: n.counts})
+	n.runUntilClose(reports.Run)
+	n.admin.Connect(admin.Services{Tunnel: tunnel.Open(n.network, n.kafka.Answer), Reports: reports, LatencyBounds: kafka.LatencyBounds})
+}
+
+func (n *Node) diskFree() int64 {
+	free, _ := n.disk.Free(n.config.DataDir) // a disk that cannot tell has none
+	return free
+}
+
+func (n *Node) vitals(started time.Time) report.Vitals {
+	v := report.Vitals{
+		Version: release.Version(), Started: started, DiskFree: n.diskFree(), DiskTotal: vfs.Capacity(n.config.FS, n.config.DataDir),
+		Damaged: n.archiver.Damaged.Load(), ArchiveInterval: n.config.ArchiveInterval.Seconds(),
+	}
+	for _, store := range []*certs.Store{n.clientCerts, n.nodeCerts} {
+		if store != nil && (v.Expires.IsZero() || store.Expires().Before(v.Expires)) {
+			v.Expires = store.Expires().UTC()
+		}
+	}
+	return v
+}
+
+func (n *Node) counts() (c report.Counts) {
+	c.Produced, c.Within = n.kafka.Produced()
+	c.HotRead, c.ColdRead = float64(n.reader.HotBytes.Load()), float64(n.reader.ColdBytes.Load())
+	for _, use := range []*remote.Use{n.bucket.Use, &n.directory.Origins.Use} {
+		// Providers charge a listing or a copy as they do a write.
+		c.Writes += float64(use.Puts.Requests.Load() + use.Lists.Requests.Load() + use.Copies.Requests.Load())
+		c.Reads += float64(use.Gets.Requests.Load() + use.Ranges.Requests.Load())
+		for _, op := range []*remote.Usage{&use.Puts, &use.Lists, &use.Gets, &use.Ranges, &use.Deletes} {
+			c.Failures += float64(op.Failures.Load())
+		}
+	}
+	return c
+}
