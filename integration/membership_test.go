@@ -60,13 +60,13 @@ func TestOneNodeGrowsToFourAndIsDecommissionedUnderLoad(t *testing.T) {
 	c.Grow(2)
 	awaitRoutes(t, c, "the new nodes lead", leading(1, 2))
 	l.awaitProgress()
-	mentions(t, nodeTool(t, c.Nodes[1], 1, "decommission", "0"), "needs 3 replicas", "only 2 would stay", "add a node first")
+	mentions(t, nodeTool(t, c.Nodes[1], 1, "decommission", "0", "--yes"), "needs 3 replicas", "only 2 would stay", "add a node first")
 
 	c.Grow(1)
 	awaitRoutes(t, c, "the fourth node leads", leading(3))
 	l.awaitProgress()
 
-	mentions(t, nodeTool(t, c.Nodes[1], 0, "decommission", "0"), "Node 0 is removed.")
+	mentions(t, nodeTool(t, c.Nodes[1], 0, "decommission", "0", "--yes"), "Node 0 is removed.")
 	if code, err := c.Nodes[0].Wait(); code != 0 {
 		t.Fatalf("the removed node exited with code %d, error %v", code, err)
 	}

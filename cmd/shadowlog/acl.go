@@ -17,8 +17,9 @@ import (
 
 type aclTool struct {
 	kafkaClient
+	guard
 	topics, groups, transactions, operations, hosts []string
-	cluster, producer, consumer, json, dryRun       bool
+	cluster, producer, consumer, json               bool
 }
 
 // listedACL is a line of --json.
@@ -45,7 +46,7 @@ func newACL() *cobra.Command {
 		"  shadowlog acl delete alice --topic orders --dry-run")
 	allow.Flags().BoolVar(&t.producer, "producer", false, "write to the topics and transactional IDs, and create the topics")
 	allow.Flags().BoolVar(&t.consumer, "consumer", false, "read the topics, in the groups")
-	remove.Flags().BoolVar(&t.dryRun, "dry-run", false, "show what would be deleted")
+	t.guard.addFlags(remove)
 	cmd.AddCommand(allow, deny, list, remove)
 	return cmd
 }
@@ -248,6 +249,9 @@ func (t *aclTool) delete(cmd *cobra.Command, args []string) error {
 	}
 	if t.dryRun {
 		return t.show(cmd, acls)
+	}
+	if ok, err := t.allows(cmd, fmt.Sprintf("delete %s, which --dry-run lists", several(int64(len(acls)), "ACL"))); !ok {
+		return err
 	}
 	req := kmsg.NewPtrDeleteACLsRequest()
 	for _, a := range acls {

@@ -58,9 +58,9 @@ func TestACLListShowsWhatBearsAndDeleteTakesOnlyWhatIsNamed(t *testing.T) {
 	o.refuses("acl delete alice --topic logs-db", "no ACL has exactly", "shadowlog acl list")
 	o.refuses("acl delete alice --host 10.1.2.3", "no ACL has exactly")
 	o.prints("acl list", prefix, literal, group, everyone, cluster)
-	o.prints("acl delete alice --topic logs-web", literal)
-	o.prints("acl delete *", everyone)
-	o.prints("acl delete alice", prefix, group)
+	o.prints("acl delete alice --topic logs-web --yes", literal)
+	o.prints("acl delete * --yes", everyone)
+	o.prints("acl delete alice --yes", prefix, group)
 	o.prints("acl list", cluster)
 }
 

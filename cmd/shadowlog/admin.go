@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"shadowlog/broker"
 	"shadowlog/broker/admin"
@@ -30,15 +31,14 @@ type adminClient struct {
 	credentials
 }
 
-// newGroup returns a command that only has others below it.
-func newGroup(name, short string) *cobra.Command {
-	return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+func (c *adminClient) addFlags(f *pflag.FlagSet) {
+	f.StringVar(&c.address, "admin", broker.DefaultConfig().HTTPListen, "any node's --http-listen `address`")
+	c.credentials.addFlags(f)
 }
 
-// group is newGroup for commands that talk to a node.
+// group is newGroup for commands that talk to a node's HTTP listener.
 func (c *adminClient) group(name, short string) *cobra.Command {
 	cmd := newGroup(name, short)
-	textFlag(cmd.PersistentFlags(), &c.address, "admin", broker.DefaultConfig().HTTPListen, "any node's --http-listen `address`")
 	c.addFlags(cmd.PersistentFlags())
 	return cmd
 }
@@ -56,9 +56,9 @@ func (c *adminClient) newRequest(ctx context.Context, method, path string, body 
 	req, err := http.NewRequestWithContext(ctx, method, base+path, bytes.NewReader(body))
 	switch {
 	case strings.Contains(base, "@"):
-		return nil, errors.New("--admin holds a user or password: give --user and --password-file instead")
+		return nil, misuse("--admin holds a user or password: give --user and --password-file instead")
 	case err != nil:
-		return nil, fmt.Errorf("--admin %q is not an address: write host:port", c.address)
+		return nil, misuse(fmt.Sprintf("--admin %q is not an address: write host:port", c.address))
 	case c.token != "":
 		req.Header.Set("Authorization", "Bearer "+c.token)
 	case c.user != "":
@@ -76,10 +76,10 @@ func (c *adminClient) send(ctx context.Context, method, path string, body []byte
 	}
 	resp, err := (&http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: c.config}}).Do(req)
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return fmt.Errorf("cannot trust the node at %s (%w): check --ca", c.address, errors.Unwrap(err))
+		return exitWith(exitUnreachable, fmt.Errorf("cannot trust the node at %s (%w): check --ca", c.address, errors.Unwrap(err)))
 	}
 	if err != nil {
-		return fmt.Errorf("cannot reach a node at %s (%w): give --admin the --http-listen address of one that is up", c.address, errors.Unwrap(err))
+		return exitWith(exitUnreachable, fmt.Errorf("cannot reach a node at %s (%w): give --admin the --http-listen address of one that is up", c.address, errors.Unwrap(err)))
 	}
 	defer resp.Body.Close()
 	reply, failure := json.NewDecoder(io.LimitReader(resp.Body, maxAdminReply)), admin.Failure{}
@@ -87,15 +87,17 @@ func (c *adminClient) send(ctx context.Context, method, path string, body []byte
 	case resp.StatusCode == http.StatusOK && read(reply):
 		return nil
 	case resp.StatusCode == http.StatusUnauthorized && reply.Decode(&failure) == nil:
-		return fmt.Errorf("%s: check --user, --token-file or --cert", printable(failure.Error))
+		return exitWith(exitDenied, fmt.Errorf("%s: check --user, --token-file or --cert", printable(failure.Error)))
 	case reply.Decode(&failure) == nil && failure.Error != "":
-		return errors.New(printable(failure.Error))
+		return exitWith(cmp.Or(statusCodes[resp.StatusCode], exitFailed), errors.New(printable(failure.Error)))
 	}
-	return fmt.Errorf("%s is not a node's HTTP listener (it answered %s): check --admin, and --tls", c.address, resp.Status)
+	return exitWith(exitUnreachable, fmt.Errorf("%s is not a node's HTTP listener (it answered %s): check --admin, and --tls", c.address, resp.Status))
 }
 
+var statusCodes = map[int]exitCode{http.StatusForbidden: exitDenied, http.StatusNotFound: exitMissing}
+
 // ask makes a short request. Sound tells a node's reply from any other JSON.
-func ask[T admin.Nodes | admin.Replica | admin.Offsets](ctx context.Context, c *adminClient, method, path string, sound func(T) bool) (reply T, _ error) {
+func ask[T admin.Reply](ctx context.Context, c *adminClient, method, path string, sound func(T) bool) (reply T, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
 	defer cancel()
 	err := c.send(ctx, method, path, nil, func(body *json.Decoder) bool { return body.Decode(&reply) == nil && sound(reply) })

@@ -13,6 +13,8 @@ import (
 
 	"shadowlog/archiver/audit"
 	"shadowlog/internal/batch"
+	"shadowlog/internal/browse"
+	"shadowlog/internal/human"
 	"shadowlog/internal/vfs"
 	"shadowlog/remote"
 	"shadowlog/remote/providers"
@@ -45,17 +47,18 @@ func bucketCommand(name, short, example string, run func(*cobra.Command, remote.
 		if err == nil {
 			err = run(cmd, store, out)
 		}
+		code := exitCodeOf(err)
 		switch err = cmp.Or(err, out.Flush()); {
 		case err == nil:
 			return nil
 		case errors.Is(err, tiering.ErrNoCluster), errors.Is(err, remote.ErrNoBucket):
 			err = fmt.Errorf("cannot read %s (%w): give the URL that the cluster has as --bucket", at, err)
 		case errors.Is(err, remote.ErrDenied):
-			err = fmt.Errorf("cannot read %s (%w): this needs permission to get and list objects", at, err)
+			code, err = exitDenied, fmt.Errorf("cannot read %s (%w): this needs permission to get and list objects", at, err)
 		case errors.Is(err, audit.ErrNoTopic):
-			err = fmt.Errorf("%w: 'shadowlog bucket inspect' lists the topics", err)
+			code, err = exitMissing, fmt.Errorf("%w: 'shadowlog bucket inspect' lists the topics", err)
 		}
-		return errors.New(printable(err.Error()))
+		return exitWith(code, errors.New(printable(err.Error())))
 	}
 	return cmd
 }
@@ -109,7 +112,7 @@ func newVerify() *cobra.Command {
 					several(totals.Extents, "extent"), several(totals.Pages, "index page"), several(int64(totals.Partitions), "partition"))
 			}
 			if totals.Problems > 0 {
-				return fmt.Errorf("found %s", several(int64(totals.Problems), "problem"))
+				return exitWith(exitUnhealthy, fmt.Errorf("found %s", several(int64(totals.Problems), "problem")))
 			}
 			return nil
 		})
@@ -126,7 +129,7 @@ func newDump() *cobra.Command {
 			"  shadowlog bucket dump s3://my-bucket/prod --topic events --time 2026-01-31T09:00:00Z",
 		func(cmd *cobra.Command, store remote.Store, out *bufio.Writer) error {
 			return audit.Dump(cmd.Context(), store, s, func(partition int32, r batch.Whole) error {
-				return writeJSON(out, newDumped(s.Topic, partition, r))
+				return writeJSON(out, browse.NewRecord(s.Topic, partition, r))
 			})
 		})
 	f := cmd.Flags()
@@ -134,7 +137,7 @@ func newDump() *cobra.Command {
 	f.StringVar(&s.Topic, "topic", "", "the topic's `name`")
 	f.Int32Var(&s.Partition, "partition", 0, "the partition's `number` (default: each in turn)")
 	f.Int64Var(&s.Offset, "offset", 0, "start at this `offset`, or at the partition's start if that is later")
-	f.StringVar(&since, "time", "", "start at the first record from this `time` on: RFC 3339, or Unix milliseconds")
+	f.StringVar(&since, "time", "", "start at the first record from this `time` on: \"2h ago\", 2026-01-31T09:00:00Z, or Unix milliseconds")
 	f.Int64Var(&s.Count, "count", 0, "stop after this `number` of records (default: no limit)")
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
 		switch {
@@ -161,9 +164,9 @@ func parseTime(text string) (millis int64, _ error) {
 	if n, err := strconv.ParseUint(text, 10, 63); err == nil {
 		return int64(n), nil
 	}
-	t, err := time.Parse(time.RFC3339, text)
+	t, err := human.Time(text, time.Now())
 	if err != nil {
-		return 0, fmt.Errorf("--time %.60q is not a time: write 2026-01-31T09:00:00Z, or Unix milliseconds", text)
+		return 0, fmt.Errorf("--time %.60q is not a time: %w, or Unix milliseconds", text, err)
 	}
 	return t.UnixMilli(), nil
 }

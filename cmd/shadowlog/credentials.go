@@ -24,6 +24,8 @@ type credentials struct {
 	tls                           bool
 	ca, cert, key                 string
 	user, passwordFile, tokenFile string
+	// profile is empty unless the flag names one.
+	profile string
 
 	// load sets the rest.
 	loaded          bool
@@ -41,13 +43,14 @@ func textFlag(f *pflag.FlagSet, value *string, name, fallback, usage string) {
 }
 
 func (c *credentials) addFlags(f *pflag.FlagSet) {
-	textFlag(f, &c.user, "user", "", "`name` to log in as")
-	textFlag(f, &c.passwordFile, "password-file", "", "`file` with its password, unless "+passwordVariable+" has that")
-	textFlag(f, &c.tokenFile, "token-file", "", "`file` with a token to log in with")
-	f.BoolVar(&c.tls, "tls", os.Getenv(variableOf("tls")) == "true", "use TLS, as --ca and --cert also do, or "+variableOf("tls")+"=true")
-	textFlag(f, &c.ca, "ca", "", "PEM `file` with the authority of the node's certificate, if that is not the system's")
-	textFlag(f, &c.cert, "cert", "", "PEM `file` with a certificate to show")
-	textFlag(f, &c.key, "key", "", "PEM `file` with its key")
+	f.StringVar(&c.profile, profileFlag, "", "`name` of a profile that has any of these settings; each is also a variable, such as "+variableOf("user"))
+	f.StringVar(&c.user, "user", "", "`name` to log in as")
+	f.StringVar(&c.passwordFile, "password-file", "", "`file` with its password, unless "+passwordVariable+" has that")
+	f.StringVar(&c.tokenFile, "token-file", "", "`file` with a token to log in with")
+	f.BoolVar(&c.tls, "tls", false, "use TLS, as --ca and --cert also do")
+	f.StringVar(&c.ca, "ca", "", "PEM `file` with the authority of the node's certificate, if that is not the system's")
+	f.StringVar(&c.cert, "cert", "", "PEM `file` with a certificate to show")
+	f.StringVar(&c.key, "key", "", "PEM `file` with its key")
 }
 
 func readSecret(flag, path string) (string, error) {
@@ -59,7 +62,8 @@ func readSecret(flag, path string) (string, error) {
 	return file.Secret(text)
 }
 
-func canPrompt() bool { return term.IsTerminal(int(os.Stdin.Fd())) }
+// canPrompt is a variable for tests, which have no terminal.
+var canPrompt = func() bool { return term.IsTerminal(int(os.Stdin.Fd())) }
 
 func prompt(question string) (string, error) {
 	fmt.Fprint(os.Stderr, question)
@@ -68,8 +72,13 @@ func prompt(question string) (string, error) {
 	return string(answer), err
 }
 
-func (c *credentials) load() (err error) {
-	switch c.password = cmp.Or(c.password, os.Getenv(passwordVariable)); {
+func (c *credentials) load() error { return exitWith(exitUsage, c.read()) }
+
+func (c *credentials) read() (err error) {
+	if c.profile == "" {
+		c.password = cmp.Or(c.password, os.Getenv(passwordVariable))
+	}
+	switch {
 	case c.loaded:
 		return nil
 	case c.user != "" && c.tokenFile != "":

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -23,6 +22,7 @@ const progressEvery = 200 * time.Millisecond
 
 type nodeTool struct {
 	adminClient
+	guard
 	json bool
 	wait time.Duration
 }
@@ -30,7 +30,7 @@ type nodeTool struct {
 func newNode() *cobra.Command {
 	t := &nodeTool{}
 	cmd := t.group("node", "List, drain and remove a cluster's nodes")
-	list := &cobra.Command{Use: "list", Short: "Show each node, its replicas and its load", Args: cobra.NoArgs, RunE: t.list}
+	list := &cobra.Command{Use: "list", Short: "Show each node, its replicas and its load", Example: "  shadowlog node list --admin a.internal:9644", Args: cobra.NoArgs, RunE: t.list}
 	list.Flags().BoolVar(&t.json, "json", false, "print JSON")
 	cmd.AddCommand(list,
 		t.action("drain", "Move leadership off a node, until it is resumed", func(n admin.Node) string { return count(n.Leads, "leads %d shards") }),
@@ -58,31 +58,43 @@ func (t *nodeTool) list(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	if t.json {
-		return json.NewEncoder(cmd.OutOrStdout()).Encode(nodes)
+		return writeJSON(cmd.OutOrStdout(), nodes)
 	}
 	text := "ID\tSTATE\tRACK\tKAFKA\tRPC\tIN SYNC\tLEADS\tLOAD\n"
 	for _, n := range nodes.Nodes {
-		if !n.Up {
-			n.State += ", down"
-		} else if n.ID == nodes.Controller {
-			n.State += ", controller"
-		}
 		text += fmt.Sprintf("%d\t%s\t%s\t%s\t%s\t%d/%d\t%d\t%s/s\n",
-			n.ID, n.State, cmp.Or(n.Rack, "-"), n.Kafka, n.RPC, n.InSync, n.Replicas, n.Leads, humanize.IBytes(uint64(n.BytesPerSecond)))
+			n.ID, stateOf(n, nodes.Controller), cmp.Or(n.Rack, "-"), n.Kafka, n.RPC, n.InSync, n.Replicas, n.Leads, humanize.IBytes(uint64(n.BytesPerSecond)))
 	}
 	return writeTable(cmd.OutOrStdout(), text)
+}
+
+func stateOf(n admin.Node, controller int32) string {
+	if !n.Up {
+		return n.State + ", down"
+	} else if n.ID == controller {
+		return n.State + ", controller"
+	}
+	return n.State
 }
 
 // action is a command that changes a node's state. Remains says what is left to wait for, if anything.
 func (t *nodeTool) action(name, short string, remains func(admin.Node) string) *cobra.Command {
 	cmd := &cobra.Command{Use: name + " ID", Short: short, Example: "  shadowlog node " + name + " 2", Args: cobra.ExactArgs(1)}
 	if remains != nil {
-		cmd.Flags().DurationVar(&t.wait, "wait", 10*time.Minute, "longest wait for it to finish; with 0 it goes on in the background")
+		durationVar(cmd.Flags(), &t.wait, "wait", 10*time.Minute, "longest wait for it to finish; with 0 it goes on in the background")
+	}
+	if name == "decommission" {
+		t.guard.addFlags(cmd)
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		id, err := strconv.ParseUint(args[0], 10, 31)
 		if err != nil {
-			return fmt.Errorf("%q is not a node ID: see 'shadowlog node list'", args[0])
+			return misuse(fmt.Sprintf("%q is not a node ID: see 'shadowlog node list'", args[0]))
+		}
+		if name == "decommission" {
+			if ok, err := t.mayRemove(cmd, int32(id)); !ok {
+				return err
+			}
 		}
 		nodes, err := t.call(cmd.Context(), http.MethodPost, fmt.Sprintf("/v1/nodes/%d/%s", id, name))
 		if err != nil {
@@ -91,6 +103,15 @@ func (t *nodeTool) action(name, short string, remains func(admin.Node) string) *
 		return t.follow(cmd, nodes, int32(id), remains)
 	}
 	return cmd
+}
+
+func (t *nodeTool) mayRemove(cmd *cobra.Command, id int32) (bool, error) {
+	nodes, err := t.call(cmd.Context(), http.MethodGet, "/v1/nodes")
+	i := slices.IndexFunc(nodes.Nodes, func(n admin.Node) bool { return n.ID == id })
+	if err != nil || i < 0 {
+		return false, cmp.Or(err, exitWith(exitMissing, fmt.Errorf("no such node: %d: see 'shadowlog node list'", id)))
+	}
+	return t.allows(cmd, fmt.Sprintf("move the %s of node %d to other nodes, and remove it for good", several(int64(nodes.Nodes[i].Replicas), "replica"), id))
 }
 
 func (t *nodeTool) follow(cmd *cobra.Command, nodes admin.Nodes, id int32, remains func(admin.Node) string) error {

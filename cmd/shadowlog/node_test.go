@@ -101,7 +101,7 @@ func TestDrainThatCannotFinishSaysWhatRemains(t *testing.T) {
 
 func TestDecommissionIsRefusedUntilThereIsANodeToSpare(t *testing.T) {
 	c, w := startWithRecords(t)
-	_, err := tryNode(t, "decommission", "2", "--admin", c.Nodes[0].Info().HTTP)
+	_, err := tryNode(t, "decommission", "2", "--yes", "--admin", c.Nodes[0].Info().HTTP)
 	failsWith(t, err, "needs 3 replicas", "only 2 would stay", "add a node first")
 	if state := c.Nodes[0].List().Nodes[2].State; state != "active" {
 		t.Errorf("the refusal left the node %s", state)
@@ -109,7 +109,7 @@ func TestDecommissionIsRefusedUntilThereIsANodeToSpare(t *testing.T) {
 
 	c.Start(c.Describe())
 	c.AwaitHealthy(4)
-	endsWith(t, runNode(t, c.Nodes[0], "decommission", "2"), "Node 2 is removed.")
+	endsWith(t, runNode(t, c.Nodes[0], "decommission", "2", "--yes"), "Node 2 is removed.")
 	if slices.ContainsFunc(c.Nodes[0].List().Nodes, func(n admin.Node) bool { return n.ID == 2 }) {
 		t.Error("the node is still listed")
 	}
@@ -146,7 +146,7 @@ func TestBadNodeCommandsSayWhatToDo(t *testing.T) {
 		{"too large an ID", address, "resume 4294967296", []string{"is not a node ID"}},
 		{"no ID", address, "decommission", []string{"1 arg"}},
 		{"an unknown node", address, "decommission 7", []string{"no such node: 7"}},
-		{"the last node", address, "decommission 0", []string{"node 0 is the last one"}},
+		{"the last node", address, "decommission 0 --yes", []string{"node 0 is the last one"}},
 		{"an unknown command", address, "remove 0", []string{`unknown command "remove"`}},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -31,7 +31,7 @@ type listedQuota struct {
 func newQuota() *cobra.Command {
 	t := &quotaTool{}
 	cmd := t.group("quota", "Limit clients' bytes a second")
-	list := &cobra.Command{Use: "list", Short: "Show the quotas", Args: cobra.NoArgs, RunE: t.list}
+	list := &cobra.Command{Use: "list", Short: "Show the quotas", Example: "  shadowlog quota list", Args: cobra.NoArgs, RunE: t.list}
 	list.Flags().BoolVar(&t.json, "json", false, "print a line of JSON for each")
 	set := &cobra.Command{
 		Use: "set [USER]", Short: "Set or remove the quotas of a user, a client ID, or the two together", Args: cobra.MaximumNArgs(1), RunE: t.set,

@@ -19,6 +19,7 @@ import (
 
 type replicaTool struct {
 	adminClient
+	guard
 	json    bool
 	name    string
 	request admin.Promote
@@ -27,7 +28,7 @@ type replicaTool struct {
 
 func newReplica() *cobra.Command {
 	t := &replicaTool{}
-	status := &cobra.Command{Use: "status", Short: "Show each origin, and how far behind it this node is", Args: cobra.NoArgs, RunE: t.status}
+	status := &cobra.Command{Use: "status", Short: "Show each origin, and how far behind it this node is", Example: "  shadowlog replica status", Args: cobra.NoArgs, RunE: t.status}
 	offsets := &cobra.Command{
 		Use: "offsets", Short: "Show the offsets that groups have committed at the origins", Example: "  shadowlog replica offsets --group billing",
 		Args: cobra.NoArgs, RunE: t.offsets,
@@ -37,12 +38,13 @@ func newReplica() *cobra.Command {
 	}
 	offsets.Flags().StringVar(&t.name, "group", "", "show only the group with this `name`")
 	promote := &cobra.Command{
-		Use: "promote", Short: "Make this read replica the origin", Args: cobra.NoArgs, RunE: t.promote,
+		Use: "promote", Short: "Make this read replica the origin", Example: "  shadowlog replica promote --dry-run", Args: cobra.NoArgs, RunE: t.promote,
 		Long: "Make this read replica the origin. It takes over the bucket that it follows, and keeps its own topics and groups.\n" +
 			"The old origin is fenced, and what it has not archived is lost. 'shadowlog restore plan' shows what will be there.",
 	}
 	promote.Flags().BoolVar(&t.request.Incomplete, "incomplete", false, "go on although objects are missing, and give up what lies beyond them")
-	promote.Flags().DurationVar(&t.wait, "wait", 2*time.Minute, "longest wait for the node to take writes; with 0 it goes on in the background")
+	durationVar(promote.Flags(), &t.wait, "wait", 2*time.Minute, "longest wait for the node to take writes; with 0 it goes on in the background")
+	t.guard.addFlags(promote)
 	cmd := t.group("replica", "Watch or promote a read replica")
 	cmd.AddCommand(status, offsets, promote)
 	return cmd
@@ -105,10 +107,19 @@ func (t *replicaTool) offsets(cmd *cobra.Command, _ []string) error {
 
 func (t *replicaTool) promote(cmd *cobra.Command, _ []string) error {
 	before, err := t.ask(cmd.Context())
-	if err == nil {
-		err = operate(cmd, &t.adminClient, http.MethodPost, "/v1/replica/promote", t.request)
+	if err != nil {
+		return err
 	}
-	if err != nil || t.wait == 0 {
+	// A node that follows nothing says so itself.
+	if i := slices.IndexFunc(before.Origins, func(o admin.Origin) bool { return o.Whole }); i >= 0 {
+		o := before.Origins[i]
+		if ok, err := t.allows(cmd, fmt.Sprintf("take over %s, whose cluster is %s. That one is stopped for good, and what it has not archived is lost", o.URL, o.State)); !ok {
+			return err
+		}
+	} else if t.dryRun {
+		return errors.New("this node has no --follow, so there is nothing to promote it over")
+	}
+	if err = operate(cmd, &t.adminClient, http.MethodPost, "/v1/replica/promote", t.request); err != nil || t.wait == 0 {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), t.wait)

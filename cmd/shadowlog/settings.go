@@ -6,19 +6,19 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
+
+	"shadowlog/internal/human"
 )
 
 const (
 	configFlag     = "config"
 	variablePrefix = "SHADOWLOG_"
 	maxConfigSize  = 1 << 20
-	// A name this close to a flag's is taken for a typing mistake.
-	maxTypos = 3
 )
 
 // loadSettings sets the flags that the command line left alone: from variables, and then from the config file.
@@ -36,7 +36,7 @@ func loadSettings(flags *pflag.FlagSet, environ []string) (warnings []string, _ 
 			if err := set(flag, value); err != nil {
 				return nil, fmt.Errorf("%s: %w", name, err)
 			}
-		} else if near := nearest(flags, key); near != "" {
+		} else if near := nearest(flags, key); near != "" && !slices.Contains(connectionFlags, key) {
 			warnings = append(warnings, fmt.Sprintf("ignoring %s: did you mean %s%s?", name, variablePrefix, strings.ToUpper(strings.ReplaceAll(near, "-", "_"))))
 		}
 	}
@@ -57,18 +57,10 @@ func lookup(flags *pflag.FlagSet, key string) *pflag.Flag {
 	return flags.Lookup(key)
 }
 
-func nearest(flags *pflag.FlagSet, key string) (name string) {
-	best := min(maxTypos, len(key)/3) + 1
-	flags.VisitAll(func(flag *pflag.Flag) {
-		if distance := levenshtein.ComputeDistance(strings.ToLower(key), flag.Name); distance < best && flag.Name != key {
-			name, best = flag.Name, distance
-		}
-	})
-	return name
-}
+func nearest(flags *pflag.FlagSet, key string) string { return human.Nearest(key, flagNames(flags)) }
 
 // examples help where the flag library's own error is only a parser's complaint.
-var examples = map[string]string{"duration": "a duration such as 500ms or 5s", "bool": "true or false", "int": "a whole number", "int32": "a whole number"}
+var examples = map[string]string{"bool": "true or false", "int": "a whole number", "int32": "a whole number"}
 
 // set gives a flag a value, unless it has one from a source that wins.
 func set(flag *pflag.Flag, value string) error {
@@ -86,17 +78,22 @@ func set(flag *pflag.Flag, value string) error {
 }
 
 func loadFile(flags *pflag.FlagSet, path string) error {
-	pairs, err := readPairs(path)
+	pairs, err := readPairs(path, "--config")
 	if err != nil {
 		return err
 	}
+	return setPairs(flags, pairs, "the keys are the flags in 'shadowlog start --help'")
+}
+
+// setPairs takes what to say of a key that is nothing like a flag.
+func setPairs(flags *pflag.FlagSet, pairs []*yaml.Node, advice string) (err error) {
 	seen := map[string]int{}
 	for i := 0; i < len(pairs); i += 2 {
 		key, line := pairs[i].Value, pairs[i].Line
 		flag := lookup(flags, key)
 		switch {
 		case key == configFlag || flag == nil && nearest(flags, key) == "":
-			err = fmt.Errorf("key %q is unknown: the keys are the flags in 'shadowlog start --help'", key)
+			err = fmt.Errorf("key %q is unknown: %s", key, advice)
 		case flag == nil:
 			err = fmt.Errorf("key %q is unknown: did you mean %q?", key, nearest(flags, key))
 		case seen[key] != 0:
@@ -112,15 +109,15 @@ func loadFile(flags *pflag.FlagSet, path string) error {
 }
 
 // readPairs returns the file's keys and values, alternating.
-func readPairs(path string) ([]*yaml.Node, error) {
+func readPairs(path, namedBy string) ([]*yaml.Node, error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return nil, fmt.Errorf("%w: check --config", errors.Unwrap(err))
+		return nil, fmt.Errorf("%w: check %s", errors.Unwrap(err), namedBy)
 	}
 	defer f.Close()
 	text, err := io.ReadAll(io.LimitReader(f, maxConfigSize+1))
 	if err != nil || len(text) > maxConfigSize {
-		return nil, fmt.Errorf("it is not a readable file of at most %d bytes: check --config", maxConfigSize)
+		return nil, fmt.Errorf("it is not a readable file of at most %d bytes: check %s", maxConfigSize, namedBy)
 	}
 	var pairs []*yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {

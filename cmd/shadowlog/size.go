@@ -2,13 +2,14 @@ package main
 
 import (
 	"errors"
-	"math"
+	"fmt"
 	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize"
 
 	"shadowlog/broker"
+	"shadowlog/internal/human"
 )
 
 // size is a flag that takes bytes as people write them.
@@ -21,10 +22,9 @@ func (s *size) Set(text string) error {
 		*s = broker.Auto
 		return nil
 	}
-	n, err := humanize.ParseBytes(text)
-	// The library drops commas, which would make 1,5GB fifteen.
-	if err != nil || n > math.MaxInt64 || strings.Contains(text, ",") {
-		return errors.New("write a size such as 512MiB or 1.5GB, or auto")
+	n, err := human.Size(text)
+	if err != nil {
+		return fmt.Errorf("%w, or auto", err)
 	}
 	*s = size(n)
 	return nil

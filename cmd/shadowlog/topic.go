@@ -1,60 +1,157 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
-	"shadowlog/broker/admin"
+	"shadowlog/internal/browse"
 )
 
+type topicTool struct {
+	kafkaClient
+	guard
+	json       bool
+	partitions []int32
+}
+
 func newTopic() *cobra.Command {
-	c := &adminClient{}
-	cmd := c.group("topic", "Follow or restore a topic of another bucket")
-	cmd.AddCommand(
-		sourceCommand(c, "follow", "Serve one topic of another cluster, read-only", "/v1/follows", "Following %q as %q.\n",
-			"  shadowlog topic follow orders --from s3://eu-bucket/prod --as orders-eu"),
-		&cobra.Command{
-			Use: "unfollow NAME", Short: "Stop serving a topic that 'topic follow' added", Example: "  shadowlog topic unfollow orders-eu", Args: oneTopic,
-			RunE: func(cmd *cobra.Command, args []string) error {
-				err := operate(cmd, c, http.MethodDelete, "/v1/follows/"+url.PathEscape(args[0]), struct{}{})
-				if err == nil {
-					_, err = fmt.Fprintf(cmd.OutOrStdout(), "No longer following %q.\n", args[0])
-				}
+	t := &topicTool{}
+	cmd := newGroup("topic", "Create, change, write and read topics")
+	for _, sub := range []*cobra.Command{t.create(), t.list(), t.describe(), t.alter(), t.delete(), t.trim(), t.produce(), t.consume()} {
+		if t.kafkaClient.addFlags(sub.PersistentFlags()); sub.Name() != "create" && sub.Name() != "list" {
+			sub.ValidArgsFunction = t.complete(browse.Client.TopicNames)
+		}
+		cmd.AddCommand(sub)
+	}
+	cmd.AddCommand(sourceCommands()...)
+	return cmd
+}
+
+func (t *topicTool) addPartitions(cmd *cobra.Command) {
+	cmd.Flags().Int32SliceVarP(&t.partitions, "partition", "p", nil, "only the partitions with these `numbers`")
+	cmd.Flag("partition").DefValue = "all"
+}
+
+// find returns a topic with the partitions of --partition.
+func (t *topicTool) find(cmd *cobra.Command, client browse.Client, name string) (browse.Topic, error) {
+	topic, err := client.Find(cmd.Context(), name)
+	if err != nil {
+		return topic, err
+	}
+	return topic.Only(t.partitions...)
+}
+
+// listedTopic is a line of `topic list --json`.
+type listedTopic struct {
+	Name            string `json:"name"`
+	Internal        bool   `json:"internal"`
+	Partitions      int    `json:"partitions"`
+	Replicas        int    `json:"replicas"`
+	WithoutLeader   int    `json:"without_leader"`
+	UnderReplicated int    `json:"under_replicated"`
+}
+
+func summarize(t browse.Topic) listedTopic {
+	l := listedTopic{Name: t.Name, Internal: t.Internal, Partitions: len(t.Partitions)}
+	for _, p := range t.Partitions {
+		if l.Replicas = max(l.Replicas, len(p.Replicas)); p.Leader < 0 {
+			l.WithoutLeader++
+		} else if len(p.InSync) < len(p.Replicas) {
+			l.UnderReplicated++
+		}
+	}
+	return l
+}
+
+func (l listedTopic) row() string {
+	problems := slices.DeleteFunc([]string{count(l.WithoutLeader, "%d without a leader"), count(l.UnderReplicated, "%d under-replicated")}, func(s string) bool { return s == "" })
+	if len(problems) == 0 {
+		problems = []string{"ok"}
+	}
+	return fmt.Sprintf("%s\t%d\t%d\t%s", printable(l.Name), l.Partitions, l.Replicas, strings.Join(problems, ", "))
+}
+
+func (t *topicTool) list() *cobra.Command {
+	var internal bool
+	cmd := t.command("list", "Show the topics", "  shadowlog topic list\n  shadowlog topic list --json --brokers a.internal:9092", cobra.NoArgs,
+		func(cmd *cobra.Command, client browse.Client, _ []string) error {
+			topics, err := client.Topics(cmd.Context())
+			if err != nil {
 				return err
-			},
-		},
-		sourceCommand(c, "restore", "Copy a topic out of another bucket, as a writable topic of this cluster", "/v1/topics/restore", "Restored %q as %q.\n",
-			"  shadowlog topic restore orders --from gs://backups/prod --as orders-restored"),
-	)
+			}
+			var list []listedTopic
+			for _, topic := range topics {
+				if internal || !topic.Internal {
+					list = append(list, summarize(topic))
+				}
+			}
+			return writeList(cmd.OutOrStdout(), t.json, "TOPIC\tPARTITIONS\tREPLICAS\tHEALTH", list, listedTopic.row)
+		})
+	cmd.Flags().BoolVar(&internal, "internal", false, "also show the topics of groups and transactions")
+	cmd.Flags().BoolVar(&t.json, "json", false, "print a line of JSON for each")
 	return cmd
 }
 
-func oneTopic(cmd *cobra.Command, args []string) error {
-	if len(args) != 1 || args[0] == "" || args[0] == "." || args[0] == ".." {
-		return fmt.Errorf("give one topic's name: see '%s --help'", cmd.CommandPath())
-	}
-	return nil
+func (t *topicTool) describe() *cobra.Command {
+	var defaults bool
+	cmd := t.command("describe NAME", "Show a topic's settings, and which of its offsets are hot, archived or both",
+		"  shadowlog topic describe orders\n  shadowlog topic describe orders --partition 3 --json", oneName("topic"),
+		func(cmd *cobra.Command, client browse.Client, args []string) error {
+			topic, err := t.find(cmd, client, args[0])
+			if err != nil {
+				return err
+			}
+			if topic.Settings, err = client.Settings(cmd.Context(), topic.Name); err != nil && !browse.IsDenied(err) {
+				return err
+			}
+			if client.Describe(cmd.Context(), &topic); t.json {
+				return writeJSON(cmd.OutOrStdout(), topic)
+			}
+			return writeTable(cmd.OutOrStdout(), partitionsTable(topic.Partitions)+settingsTable(topic.Settings, defaults))
+		})
+	t.addPartitions(cmd)
+	cmd.Flags().BoolVar(&defaults, "defaults", false, "also show the settings that have their default")
+	cmd.Flags().BoolVar(&t.json, "json", false, "print JSON, with every setting")
+	return cmd
 }
 
-// sourceCommand is an operation on a topic of another bucket, which the nodes read with their own credentials.
-func sourceCommand(c *adminClient, name, short, path, done, example string) *cobra.Command {
-	var source admin.TopicSource
-	cmd := &cobra.Command{Use: name + " NAME --from URL", Short: short, Example: example, Args: oneTopic}
-	cmd.Flags().StringVar(&source.From, "from", "", "the other bucket's `URL`, as the nodes reach it")
-	cmd.Flags().StringVar(&source.As, "as", "", "the topic's `name` here (default: the same)")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if source.Topic = args[0]; source.From == "" {
-			return errors.New("give --from, the URL of the bucket that has the topic")
-		}
-		err := operate(cmd, c, http.MethodPost, path, source)
-		if err == nil {
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), done, source.Topic, source.Name())
-		}
-		return err
+// span writes offsets [from, to) by their first and last.
+func span(from, to int64) string {
+	switch {
+	case to <= from:
+		return "-"
+	case to == from+1:
+		return fmt.Sprint(from)
 	}
-	return cmd
+	return fmt.Sprintf("%d-%d", from, to-1)
+}
+
+func partitionsTable(partitions []browse.Partition) string {
+	text := []byte("PARTITION\tLEADER\tREPLICAS\tIN SYNC\tARCHIVED ONLY\tBOTH\tHOT ONLY\tNEXT OFFSET\n")
+	for _, p := range partitions {
+		leader, offsets := fmt.Sprint(p.Leader), "?\t?\t?\t"+printable(p.Error)
+		if p.Leader < 0 {
+			leader = "none"
+		}
+		if o := p.Offsets; o != nil {
+			offsets = fmt.Sprintf("%s\t%s\t%s\t%d", span(o.Start, o.HotStart), span(o.HotStart, o.ArchivedEnd), span(max(o.HotStart, o.ArchivedEnd), o.End), o.End)
+		}
+		text = fmt.Appendf(text, "%d\t%s\t%s\t%s\t%s\n", p.Number, leader, numbers(p.Replicas), numbers(p.InSync), offsets)
+	}
+	return string(text)
+}
+
+func settingsTable(settings []browse.Setting, defaults bool) (text string) {
+	for _, s := range settings {
+		if !s.Default || defaults {
+			text += fmt.Sprintf("%s\t%s\n", printable(s.Name), printable(showSetting(s.Name, s.Value)))
+		}
+	}
+	if text == "" {
+		return ""
+	}
+	return "\nSETTING\tVALUE\n" + text
 }

@@ -48,7 +48,7 @@ func tuneCommand(kernel tune.Kernel, linux bool) *cobra.Command {
 	f := cmd.Flags()
 	f.SortFlags = false
 	textFlag(f, &t.dataDir, "data-dir", broker.DefaultConfig().DataDir, "the node's `folder`, which need not exist yet")
-	f.DurationVar(&t.measureTime, "measure-time", 4*time.Second, "measure the disk for at most this `duration`")
+	durationVar(f, &t.measureTime, "measure-time", 4*time.Second, "measure the disk for at most this `duration`")
 	f.Var(&t.measureSize, "measure-size", "measure with a file of at most this `size`")
 	f.BoolVar(&t.asJSON, "json", false, "print JSON")
 	if !linux {

@@ -25,6 +25,7 @@ const maxPassword = 4096
 
 type userTool struct {
 	kafkaClient
+	guard
 	json            bool
 	newPasswordFile string
 	iterations      int32
@@ -39,12 +40,15 @@ type listedUser struct {
 func newUser() *cobra.Command {
 	t := &userTool{}
 	cmd := t.group("user", "Manage the users that log in with a password")
-	list := &cobra.Command{Use: "list", Short: "Show the users", Args: cobra.NoArgs, RunE: t.list}
+	list := &cobra.Command{Use: "list", Short: "Show the users", Example: "  shadowlog user list", Args: cobra.NoArgs, RunE: t.list}
 	list.Flags().BoolVar(&t.json, "json", false, "print a line of JSON for each")
-	cmd.AddCommand(list,
+	remove := &cobra.Command{
+		Use: "delete NAME", Short: "Remove a user and end its connections; its ACLs stay", Example: "  shadowlog user delete alice", Args: cobra.ExactArgs(1), RunE: t.delete,
+	}
+	t.guard.addFlags(remove)
+	cmd.AddCommand(list, remove,
 		t.setter("create", "Add a user, who can do nothing until an ACL allows it", false),
 		t.setter("password", "Change a user's password; open connections stay", true),
-		&cobra.Command{Use: "delete NAME", Short: "Remove a user and end its connections; its ACLs stay", Args: cobra.ExactArgs(1), RunE: t.delete},
 	)
 	return cmd
 }
@@ -112,7 +116,7 @@ func errNoUser(name string) error {
 	if name == auth.Admin {
 		return fmt.Errorf("there is no stored user %q: that superuser's password is in each node's --admin-password-file", name)
 	}
-	return fmt.Errorf("there is no user %q: 'shadowlog user list' shows them", name)
+	return exitWith(exitMissing, fmt.Errorf("there is no user %q: 'shadowlog user list' shows them", name))
 }
 
 func (t *userTool) setter(name, short string, exists bool) *cobra.Command {
@@ -184,6 +188,9 @@ func (t *userTool) delete(cmd *cobra.Command, args []string) error {
 	user, found, err := t.lookUp(cmd, args[0])
 	if err != nil || len(found) == 0 {
 		return cmp.Or(err, errNoUser(user))
+	}
+	if ok, err := t.allows(cmd, fmt.Sprintf("delete user %q, and end its connections", user)); !ok {
+		return err
 	}
 	req := kmsg.NewPtrAlterUserSCRAMCredentialsRequest()
 	for _, c := range found {

@@ -27,6 +27,7 @@ func forgetVariables(t *testing.T) {
 			t.Setenv(name, "")
 		}
 	}
+	t.Setenv(profilesVariable, os.DevNull)
 }
 
 func startOperator(t *testing.T, edits ...func(*broker.Config)) operator {
@@ -123,7 +124,7 @@ func TestUserIsCreatedListedChangedAndDeleted(t *testing.T) {
 		t.Error("the password has not changed")
 	}
 
-	o.run("user delete alice")
+	o.run("user delete alice --yes")
 	if o.prints("user list"); o.takes("alice", "second secret") {
 		t.Error("a deleted user can log in")
 	}
@@ -133,7 +134,7 @@ func TestUserMayBeWrittenAsAPrincipal(t *testing.T) {
 	o := startOperator(t)
 	o.run("user create User:alice --new-password-file", authtest.File(t, "a secret"))
 	o.prints("user list", "alice SCRAM-SHA-256, SCRAM-SHA-512")
-	o.run("user delete User:alice")
+	o.run("user delete User:alice --yes")
 	o.prints("user list")
 }
 

@@ -47,7 +47,7 @@ func Spawn(program string, args ...string) (*Process, error) {
 	p := &Process{cmd: exec.Command(program, args...), exited: make(chan struct{})}
 	// A developer's own settings, such as SHADOWLOG_BUCKET, must not reach a test's node.
 	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "SHADOWLOG_") })
-	p.cmd.Env = slices.Concat(inherited, []string{"AWS_EC2_METADATA_DISABLED=true"})
+	p.cmd.Env = slices.Concat(inherited, []string{"AWS_EC2_METADATA_DISABLED=true", "SHADOWLOG_PROFILES=" + os.DevNull})
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = &p.stdout, &p.stderr, dieWithParent()
 	if err := p.cmd.Start(); err != nil {
 		return nil, err

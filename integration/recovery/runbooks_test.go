@@ -106,6 +106,9 @@ func (w *world) run(line string) string {
 	if args[0] == "topic" || args[0] == "replica" {
 		args = append(args, "--admin", w.last.HTTP)
 	}
+	if args[1] == "unfollow" || args[1] == "promote" {
+		args = append(args, "--yes") // as the reader would answer
+	}
 	p, err := harness.Spawn(harness.Binary(w.t), args...)
 	if err != nil {
 		w.t.Fatal(err)

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"shadowlog/internal/batch"
+	"shadowlog/internal/browse"
+	"shadowlog/internal/wake"
+)
+
+const (
+	consumeBytes = 8 << 20
+	// With --follow, a topic has this long to appear, as on a read replica that has just started.
+	topicWait = 5 * time.Second
+)
+
+type consumer struct {
+	*topicTool
+	from, until         position
+	count               int64
+	follow, uncommitted bool
+	separator           string
+}
+
+func (t *topicTool) consume() *cobra.Command {
+	c := &consumer{topicTool: t, from: position{text: "start"}, until: position{browse.End, "end"}}
+	cmd := t.command("consume NAME", "Print a topic's records, from the hot tier or the bucket",
+		"  shadowlog topic consume orders --from '2h ago'\n  shadowlog topic consume orders --partition 3 --from 1200 --count 10 --json\n"+
+			"  shadowlog topic consume orders --from -5 --follow", oneName("topic"), c.run)
+	cmd.Long = cmd.Short + ".\n\nIt prints a value a line, and stops at the end unless it is told to follow. Each partition is in order. It joins no group.\n" +
+		"On a terminal, characters that are not printable are escaped."
+	f := cmd.Flags()
+	f.Var(&c.from, "from", "where to begin in each partition: "+browse.PositionForms)
+	f.Var(&c.until, "until", "stop before this `position`")
+	f.BoolVarP(&c.follow, "follow", "f", false, "wait for new records")
+	f.Int64VarP(&c.count, "count", "n", 0, "stop after this `number` of records (default: no limit)")
+	f.BoolVar(&c.uncommitted, "uncommitted", false, "also print the records of open and aborted transactions")
+	f.StringVar(&c.separator, "key-separator", "", "print each key, and this `text` before its value")
+	f.BoolVar(&t.json, "json", false, "print a line of JSON for each record, with its offset, time, key and headers")
+	t.addPartitions(cmd)
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		switch {
+		case f.Changed("count") && c.count < 1:
+			return errors.New("--count must be at least 1")
+		case c.follow && f.Changed("until"):
+			return errors.New("give either --follow or --until")
+		case t.json && c.separator != "":
+			return errors.New("give either --json or --key-separator")
+		}
+		return nil
+	}
+	return cmd
+}
+
+func isTerminal(w io.Writer) bool {
+	f, is := w.(*os.File)
+	return is && term.IsTerminal(int(f.Fd()))
+}
+
+func (c *consumer) spans(cmd *cobra.Command, client browse.Client, name string) (spans []browse.Span, _ error) {
+	topic, err := c.find(cmd, client, name)
+	for giveUp := time.Now().Add(topicWait); c.follow && browse.IsMissing(err) && time.Now().Before(giveUp) && wake.Sleep(cmd.Context(), progressEvery); {
+		topic, err = c.find(cmd, client, name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// An offset inside an open transaction exists, though it cannot be read yet.
+	starts, err := c.from.locate(cmd, client, topic, !c.uncommitted && !c.from.IsOffset())
+	if err != nil {
+		return nil, err
+	}
+	ends, err := client.Locate(cmd.Context(), topic, c.until.Position, !c.uncommitted)
+	for i, end := range ends {
+		if spans = append(spans, browse.Span{Partition: end.Partition, From: starts[i].Offset, Until: min(end.Offset, end.End)}); c.follow {
+			spans[i].Until = browse.Forever
+		}
+	}
+	return spans, err
+}
+
+func (c *consumer) run(cmd *cobra.Command, client browse.Client, args []string) error {
+	spans, err := c.spans(cmd, client, args[0])
+	if err != nil {
+		return err
+	}
+	out, escapes, bar := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10), isTerminal(cmd.OutOrStdout()), newCounter(cmd.ErrOrStderr(), "offsets")
+	defer bar.close()
+	reader := browse.Reader{Topic: args[0], Spans: spans, Committed: !c.uncommitted, Bytes: consumeBytes}
+	reader.Visit = func(partition int32, r batch.Whole) error {
+		err := c.print(out, escapes, browse.NewRecord(args[0], partition, r))
+		if c.count--; c.count == 0 {
+			return cmp.Or(err, browse.ErrEnough)
+		}
+		return err
+	}
+	// A bar is for an export to a file. A pipe may end on the same terminal.
+	file, isFile := cmd.OutOrStdout().(*os.File)
+	total, shows := reader.Left(), isFile && c.count == 0 && isRegular(file)
+	return client.Read(cmd.Context(), &reader, func() error {
+		if shows && total > 0 {
+			bar.set(total-reader.Left(), total)
+		}
+		return out.Flush()
+	})
+}
+
+func isRegular(f *os.File) bool {
+	info, err := f.Stat()
+	return err == nil && info.Mode().IsRegular()
+}
+
+// print relies on out to keep its first error.
+func (c *consumer) print(out *bufio.Writer, escapes bool, r browse.Record) error {
+	if c.json {
+		return writeJSON(out, r)
+	}
+	write := func(b []byte) {
+		if escapes {
+			b = []byte(printable(string(b)))
+		}
+		_, _ = out.Write(b)
+	}
+	if c.separator != "" {
+		write(r.Key)
+		_, _ = out.WriteString(c.separator)
+	}
+	write(r.Value)
+	return out.WriteByte('\n')
+}
