@@ -8,10 +8,18 @@ TAGS := disable_grpc_modules
 override GOFLAGS += -tags=$(TAGS)
 export GOFLAGS
 
-.PHONY: build run demo tools test test-race test-race-all test-integration test-integration-long test-crash test-disasters chaos fuzz audit bench bench-kafka lint clean
+.PHONY: build dist reference run demo tools test test-dist test-race test-race-all test-integration test-integration-long test-crash test-disasters chaos fuzz audit bench bench-kafka lint clean
 
 build:
 	$(GO) build -o bin/shadowlog ./cmd/shadowlog
+
+# VERSION, PLATFORMS and DIST change what is built, and where.
+dist:
+	GO=$(GO) scripts/dist.sh
+
+# Writes the manual's tables of commands, settings and metrics anew.
+reference:
+	UPDATE_GOLDEN=1 $(GO) test -count 1 ./cmd/shadowlog ./broker -run Reference
 
 # Flags go in ARGS, as in: make run ARGS='--hot-size 1GiB'
 run: build
@@ -40,6 +48,7 @@ tools: build
 # The overload and the tour of faults each run alone, since they take both cores.
 test-integration: tools
 	$(INTEGRATION) -skip SuitePassesOnThreeNodes $(addprefix ./integration/,. franzgo oracle clients tools recovery)
+	$(INTEGRATION) -p 1 ./integration/console ./integration/readme
 	$(INTEGRATION) ./integration/overload
 	$(INTEGRATION) -skip IsCaught ./integration/chaos
 
@@ -47,6 +56,9 @@ test-integration-long: tools
 	$(INTEGRATION) -timeout 0 -p 1 ./integration/streams ./integration/connect
 	$(INTEGRATION) -timeout 0 -run IsCaught ./integration/chaos
 	$(INTEGRATION) -timeout 0 ./integration/franzgo -args -full
+
+test-dist:
+	$(INTEGRATION) -v -timeout 0 ./integration/install
 
 CRASHES ?= 20000
 SEED ?= $(shell date +%s)
@@ -95,4 +107,4 @@ $(LINT):
 		GOBIN=$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 
 clean:
-	rm -rf bin .tools
+	rm -rf bin dist .tools

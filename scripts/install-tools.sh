@@ -80,6 +80,7 @@ have cc || install_from_apt "A C compiler, for the race detector," gcc libc6-dev
 have javac || install_from_apt "A JDK, version 17 or newer," default-jdk-headless
 have node || install_from_apt Node.js nodejs
 have kcat || install_from_apt kcat kcat
+have chromium || have google-chrome || install_from_apt Chromium chromium fonts-dejavu-core
 
 install_from_conda weed seaweedfs 4.18
 install_from_conda docker-compose docker-compose 5.5.1
@@ -87,6 +88,7 @@ install_from_conda docker-compose docker-compose 5.5.1
 once kafkacat kafkacat=1.7.1 conda_install
 once azurite azurite@3.37.0 npm_install
 once kafkajs kafkajs@2.2.4 npm_install
+once playwright playwright-core@1.64.1 npm_install
 once python "confluent-kafka==2.16.1 kafka-python==3.0.12" pip_install
 install_jars java integration/java/pom.xml
 install_jars kafka integration/apache/pom.xml

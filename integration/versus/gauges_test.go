@@ -100,7 +100,8 @@ func (c *cluster) storeLimit() float64 {
 			}
 			block := buffer.Get(1 << 20)
 			defer block.Release()
-			for at, n := int64(0), 0; err == nil; at += int64(n) {
+			var n int
+			for at := int64(0); err == nil; at += int64(n) {
 				n, err = f.ReadAt(block.B, at)
 				bytes.Add(int64(n))
 			}

@@ -30,9 +30,9 @@ func (c *cluster) create(name string, partitions int, settings ...string) topic 
 	}
 	resp := brokertest.Ask[*kmsg.CreateTopicsResponse](admin, &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 25_000, Topics: []kmsg.CreateTopicsRequestTopic{spec}})
 	must(c.b, kerr.ErrorForCode(resp.Topics[0].ErrorCode))
-	waiting, record := make([]int32, partitions), randomBatch(1)
-	for p := range waiting {
-		waiting[p] = int32(p)
+	waiting, record := []int32{}, randomBatch(1)
+	for p := range int32(partitions) {
+		waiting = append(waiting, p)
 	}
 	c.await(name+" takes records", func() bool {
 		answers := t.offer(t.led(), waiting, record)
