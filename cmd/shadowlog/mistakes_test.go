@@ -43,6 +43,7 @@ func TestMistakesNameWhatWasMeantAndHaveTheirExitCodes(t *testing.T) {
 		"topic create a --set segment.bytes=1,5": "write a size",
 		"topic create a --set retention.ms":      "write name=value",
 		"topic create a/b":                       "other than ASCII letters",
+		"topic produce orders --key a":           "records get their keys from",
 		"topic describe":                         "give one topic's name",
 		"topic trim orders":                      "give --before",
 	} {

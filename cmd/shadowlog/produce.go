@@ -78,10 +78,13 @@ func (t *topicTool) produce() *cobra.Command {
 				return fmt.Errorf("--header %.100q has no value: write name=value", pair)
 			}
 		}
-		if t.json && p.separator != "" {
+		switch {
+		case t.json && p.separator != "":
 			return errors.New("give either --json or --key-separator")
-		} else if p.keepTimes && !t.json {
+		case p.keepTimes && !t.json:
 			return errors.New("--keep-timestamps needs --json")
+		case t.key != "" && t.cert == "":
+			return errors.New("--key is for TLS, with --cert: records get their keys from --key-separator or --json")
 		}
 		return nil
 	}
@@ -203,6 +206,7 @@ func (p *producer) send(ctx context.Context, writer browse.Client, in io.Reader)
 func (p *producer) each(in io.Reader, use func(*kgo.Record) bool) error {
 	lines := bufio.NewScanner(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(make([]byte, 64<<10), maxLine)
+	lines.Split(anyLineEnd())
 	number := 1
 	for ; lines.Scan(); number++ {
 		if len(bytes.TrimSpace(lines.Bytes())) == 0 {
@@ -219,6 +223,24 @@ func (p *producer) each(in io.Reader, use func(*kgo.Record) bool) error {
 		return fmt.Errorf("line %d is longer than %s", number, bytesOf(maxLine))
 	}
 	return lines.Err()
+}
+
+// anyLineEnd also splits at a lone CR, as old Mac programs write. It never waits for the byte after one.
+func anyLineEnd() bufio.SplitFunc {
+	afterCR := false
+	return func(data []byte, atEOF bool) (advance int, line []byte, _ error) {
+		start := 0
+		if afterCR && bytes.HasPrefix(data, []byte("\n")) {
+			start = 1
+		}
+		if end := bytes.IndexAny(data[start:], "\r\n"); end >= 0 {
+			afterCR = data[start+end] == '\r'
+			return start + end + 1, data[start:][:end], nil
+		} else if atEOF && len(data) > 0 {
+			return len(data), data[start:], nil
+		}
+		return 0, nil, nil
+	}
 }
 
 func (p *producer) parse(line []byte) (r *kgo.Record, err error) {

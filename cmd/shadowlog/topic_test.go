@@ -168,7 +168,7 @@ func TestConsumeSkipsAbortedRecordsAndEndsAtAMarker(t *testing.T) {
 func TestRecordsSurviveJSONAndFilesFromWindows(t *testing.T) {
 	o := startOperator(t)
 	const clean = "a=1\nb=zwölf=12\n"
-	for i, text := range []string{clean, "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n\r\n  \r\n"), "\n" + strings.TrimSpace(clean), inUTF16(clean)} {
+	for i, text := range []string{clean, "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n\r\n  \r\n"), "\n" + strings.TrimSpace(clean), inUTF16(clean), strings.ReplaceAll(clean, "\n", "\r")} {
 		name := fmt.Sprint("file-", i)
 		o.run("topic create " + name)
 		o.shows("Wrote 2 records", "topic produce --key-separator = "+name+" --file", authtest.File(t, text))
@@ -192,7 +192,7 @@ func TestRecordsSurviveJSONAndFilesFromWindows(t *testing.T) {
 func TestBadFileIsRefusedWholeAndABadStreamSaysHowFarItGot(t *testing.T) {
 	o := startOperator(t)
 	o.run("topic create events --set max.message.bytes=1KiB")
-	for flags, text := range map[string]string{"--key-separator =": "a=1\n\nb\n", "--json": "{\"value\": \"a\"}\n\n{\"vlaue\": 1}\n", "-p 0": "a\n\n" + strings.Repeat("x", 2000)} {
+	for flags, text := range map[string]string{"--key-separator =": "a=1\r\n\r\nb\r\n", "--json": "{\"value\": \"a\"}\n\n{\"vlaue\": 1}\n", "-p 0": "a\n\n" + strings.Repeat("x", 2000)} {
 		o.exits(exitFailed, "topic produce events "+flags+" --file "+authtest.File(t, text), "line 3", "nothing was written")
 	}
 	for _, line := range []string{"{\"value\": \"caf\xe9\"}", `{"value": "a"}],{"value": "b"}`, "{}", "null"} {
