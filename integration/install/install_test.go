@@ -96,8 +96,8 @@ func TestGoInstallInACloneRunsTheMainJob(t *testing.T) {
 		run(t, origin, append([]string{"git"}, strings.Fields(words)...)...)
 	}
 	run(t, clone, "git", "clone", "file://"+origin, ".")
-	// A user has none of make's settings.
-	run(t, clone, "env", "-u", "GOFLAGS", "-u", "CGO_ENABLED", "GOBIN="+bin, "go", "install", "./cmd/shadowlog")
+	// These are Go's defaults, in place of make's settings and the machine's.
+	run(t, clone, "env", "-u", "CGO_ENABLED", "GOFLAGS=-buildvcs=auto", "GOBIN="+bin, "go", "install", "./cmd/shadowlog")
 	has(t, run(t, bin, filepath.Join(bin, "shadowlog"), "version"), "shadowlog v0.4.0 ")
 	mainJob(t, filepath.Join(bin, "shadowlog"))
 }
