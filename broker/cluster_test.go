@@ -227,7 +227,7 @@ func TestConsumerIsSentToTheReplicaInItsRack(t *testing.T) {
 func TestReplicasAreSpreadOverRacks(t *testing.T) {
 	t.Parallel()
 	c := brokertest.StartCluster(t, 5, func(id int32, c *broker.Config) { c.Rack = fmt.Sprint("zone-", id/2) })
-	c.Any().Dial().Create(topic, 10)
+	c.Create(topic, 10)
 	for _, p := range c.Any().Dial().Partitions(topic) {
 		if ids := sorted(p.Replicas); len(ids) != 3 || ids[0]/2 != 0 || ids[1]/2 != 1 || ids[2]/2 != 2 {
 			t.Errorf("partition %d is on nodes %v", p.Partition, p.Replicas)

@@ -107,14 +107,14 @@ func TestSingleTopicsAreFollowedFromSeveralOriginsUnderNamesOfTheirOwn(t *testin
 	stores, origins := map[string]remote.Store{}, map[string]*brokertest.Cluster{}
 	for _, region := range []string{"eu", "us"} {
 		origin := brokertest.StartCluster(t, 1, nil)
-		origin.Any().Dial().Create(topic, 1)
+		origin.Create(topic, 1)
 		origin.Any().Dial().Produce(topic, 0, region)
 		origin.Any().AwaitArchived()
 		stores[region], origins[region] = readOnly(t, origin.Bucket), origin
 	}
 	stores["empty"], _ = brokertest.NewBucket()
 	c := brokertest.StartCluster(t, 3, func(_ int32, config *broker.Config) { brokertest.UseBuckets(config, stores) })
-	c.Any().Dial().Create("mine", 1)
+	c.Create("mine", 1)
 	follow := func(body string, status int, words ...string) {
 		t.Helper()
 		expectReply(t, c.Nodes[1], http.MethodPost, "/v1/follows", body, status, words...)
@@ -160,7 +160,7 @@ func TestSingleTopicsAreFollowedFromSeveralOriginsUnderNamesOfTheirOwn(t *testin
 
 	expectReply(t, c.Any(), http.MethodDelete, "/v1/follows/mine", "", http.StatusNotFound)
 	expectReply(t, c.Any(), http.MethodDelete, "/v1/follows/events", "", http.StatusOK)
-	c.Any().Dial().Create(topic, 1)
+	c.Create(topic, 1)
 	for _, id := range c.IDs() {
 		c.Shutdown(id)
 	}

@@ -183,7 +183,7 @@ func TestDedicatedPartitionsHaveAShardEachAndMoveWithIt(t *testing.T) {
 		return leads
 	}
 	c.AwaitHealthy(4)
-	c.Any().Dial().Create(topic, 3, "raft.group", "dedicated")
+	c.Create(topic, 3, "raft.group", "dedicated")
 	brokertest.Eventually(t, "each partition has a shard with a leader", func() bool { return shards() == 4+3 })
 	w, before := c.Writer(topic, 0), c.Route(topic, 0)
 	w.Write(5, 100)

@@ -29,7 +29,7 @@ func balancing(_ int32, c *broker.Config) { c.BalanceInterval = 50 * time.Millis
 func TestOneNodeGrowsToFourAndShrinks(t *testing.T) {
 	t.Parallel()
 	c := brokertest.StartCluster(t, 1, balancing)
-	c.Any().Dial().Create(topic, 24)
+	c.Create(topic, 24)
 	var writers []*brokertest.Writer
 	for p := range int32(24) {
 		writers = append(writers, c.Writer(topic, p))
@@ -113,7 +113,7 @@ func TestDeadNodesReplicasAreRebuiltOnAnother(t *testing.T) {
 func TestHotPartitionsAreSpreadAndThenLeftAlone(t *testing.T) {
 	t.Parallel()
 	c := brokertest.StartCluster(t, 3, func(_ int32, c *broker.Config) { c.BalanceInterval = 400 * time.Millisecond })
-	c.Any().Dial().Create(topic, 9)
+	c.Create(topic, 9)
 	var hot []int32
 	for _, p := range c.Any().Dial().Partitions(topic) {
 		if p.Leader == 0 {

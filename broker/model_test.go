@@ -76,7 +76,7 @@ var modelTopics = map[string][]string{
 }
 
 func (m *model) create(name string) {
-	m.cluster.Any().Dial().Create(name, modelPartitions, modelTopics[name]...)
+	m.cluster.Create(name, modelPartitions, modelTopics[name]...)
 	m.logs[name] = new([modelPartitions]plainLog)
 }
 

@@ -74,7 +74,7 @@ func expectSound(t *testing.T, bucket remote.Store) {
 func spanning(t *testing.T, nodes int, edit func(*broker.Config)) (c *brokertest.Cluster, transfer func(value string)) {
 	c = transactionalCluster(t, nodes, edit)
 	for _, name := range []string{"debits", "credits"} {
-		c.Any().Dial().Create(name, 1, "raft.group", "dedicated")
+		c.Create(name, 1, "raft.group", "dedicated")
 	}
 	x := newTransactor(t, c, "bank", false)
 	transfer = func(value string) {
@@ -99,7 +99,7 @@ func TestRestoreLeavesOutATransactionThatOnlyOneShardPublished(t *testing.T) {
 		transfer("torn")
 		time.Sleep(4 * c.Configs[0].Upkeep.Grace / 12)
 	}
-	c.Any().Dial().Create("quiet", 1, "raft.group", "dedicated")
+	c.Create("quiet", 1, "raft.group", "dedicated")
 	c.Any().Dial().Produce("quiet", 0, "plain, elsewhere")
 	brokertest.Eventually(t, "one half is published", func() bool {
 		plan := planOf(t, c.Bucket)
@@ -313,8 +313,8 @@ func TestSalvageFallsBackToTheLastPointThatIsWhole(t *testing.T) {
 
 func TestRestoreDoesNotEndAHandOverWhoseCopyingOutItHasLeftOut(t *testing.T) {
 	c, _ := spanning(t, 2, nil)
-	c.Any().Dial().Create("moved", 1)
-	c.Any().Dial().Create("neighbours", 8)
+	c.Create("moved", 1)
+	c.Create("neighbours", 8)
 	from := c.Route("moved", 0).Leader
 	// One request, and so one seal, makes a segment that the partition shares.
 	req := brokertest.ProduceRequest("moved", 0, batchtest.Build(batchtest.Values(1, "shared")))

@@ -46,7 +46,7 @@ func TestPromotedReplicaKeepsItsGroupsAndTopicsAndTheOldOriginFailsBack(t *testi
 	origin.Any().AwaitArchived()
 	c := replicaCluster(t, 3, origin.Bucket, nil)
 	bystander := replicaCluster(t, 1, readOnly(t, origin.Bucket), nil)
-	c.Any().Dial().Create("local", 1, "max.message.bytes", "5000")
+	c.Create("local", 1, "max.message.bytes", "5000")
 	x := newTransactor(t, c, "x", false)
 	x.write("local", "", "committed")
 	x.end(true)
@@ -125,7 +125,7 @@ func TestPromotionThatIsRefusedChangesNothing(t *testing.T) {
 	expectReply(t, origin, http.MethodPost, promotePath, "", http.StatusConflict, "no --follow")
 	seen := &remotetest.Faulty{Store: bucket}
 	c := replicaCluster(t, 1, seen, nil)
-	c.Any().Dial().Create("both", 1)
+	c.Create("both", 1)
 	writer.Create("both", 1)
 	writer.Produce("both", 0, "theirs")
 	origin.AwaitArchived()
@@ -142,7 +142,7 @@ func TestPromotionCutShortAtAnyWriteLosesNothingAndCanBeRunAgain(t *testing.T) {
 	for step, finished := int32(1), false; !finished; step++ {
 		bucket, _, want := deadOrigin(t)
 		c := replicaCluster(t, 1, bucket, nil)
-		c.Any().Dial().Create("local", 1)
+		c.Create("local", 1)
 		produceAt(c, "local", "mine")
 		commitOffset(c, "readers", topic, 4)
 		var calls atomic.Int32
@@ -191,7 +191,7 @@ func TestSlowPromotionStillFencesAnOriginThatHasCollectedThePlannedSlots(t *test
 	k.AwaitArchived()
 	seen := &remotetest.Faulty{Store: k.bucket}
 	c := replicaCluster(t, 1, seen, nil)
-	c.Any().Dial().Create("local", 1)
+	c.Create("local", 1)
 	produceAt(c, "local", "mine")
 	await, resume := pauseAt(t, seen, "0002/shard-1/segments/")
 	var promoting sync.WaitGroup
@@ -217,7 +217,7 @@ func TestPromotionFailsIfANodeComesBackInTheMiddle(t *testing.T) {
 	t.Parallel()
 	bucket, objects, _ := deadOrigin(t)
 	c := replicaCluster(t, 3, bucket, nil)
-	c.Any().Dial().Create("local", 1)
+	c.Create("local", 1)
 	produceAt(c, "local", "mine")
 	c.AwaitHealthy(3)
 	c.Shutdown(0)

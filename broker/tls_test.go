@@ -163,7 +163,7 @@ func TestNodesTalkOnlyToThoseOfTheirAuthority(t *testing.T) {
 		cert := ca.Issue("node")
 		c.RPCTLSCert, c.RPCTLSKey, c.RPCTLSCA = cert.Path, cert.KeyPath, ca.Path
 	})
-	c.Any().Dial().Create(topic, 1)
+	c.Create(topic, 1)
 	w := c.Writer(topic, 0)
 	w.Write(20, 40_000)
 	c.Crash(c.Route(topic, 0).Leader)

@@ -156,7 +156,7 @@ func transactionalCluster(t *testing.T, nodes int, edit func(*broker.Config)) *b
 			edit(config)
 		}
 	})
-	c.Any().Dial().Create(topic, 1)
+	c.Create(topic, 1)
 	return c
 }
 
@@ -290,7 +290,7 @@ func TestAbortedTransactionsLeaveMemoryAndThenTheBucket(t *testing.T) {
 func TestCompactionKeepsTheLastCommittedValueOfEachKey(t *testing.T) {
 	const compacted, seed = "compacted", 1
 	c := transactionalCluster(t, 1, brokertest.Eager)
-	c.Any().Dial().Create(compacted, 1, "cleanup.policy", "compact", "segment.ms", "1", "min.cleanable.dirty.ratio", "0")
+	c.Create(compacted, 1, "cleanup.policy", "compact", "segment.ms", "1", "min.cleanable.dirty.ratio", "0")
 	writers := []*transactor{newTransactor(t, c, "x", false), newTransactor(t, c, "y", true), newTransactor(t, c, "z", false)}
 	random, leader := rand.New(rand.NewPCG(seed, 0)), leaderOf(c, compacted)()
 	committed, pending, wasCommitted := map[string]string{}, map[*transactor]map[string]string{}, map[string]bool{}

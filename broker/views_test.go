@@ -82,7 +82,7 @@ func TestAnyNodeShowsPartitionsThatOthersLead(t *testing.T) {
 	t.Parallel()
 	c := brokertest.StartCluster(t, 3, nil)
 	c.AwaitHealthy(3)
-	c.Any().Dial().Create("events", 6)
+	c.Create("events", 6)
 	for p := range int32(6) {
 		c.Writer("events", p).Write(int(p)+1, 10)
 	}

@@ -233,6 +233,22 @@ func (c *Cluster) AwaitHealthy(count int) {
 	})
 }
 
+// Create returns once every node that is up and not isolated knows the topic, so that any of them can be asked about it.
+func (c *Cluster) Create(topic string, partitions int32, configs ...string) {
+	c.t.Helper()
+	c.Any().Dial().Create(topic, partitions, configs...)
+	for id, n := range c.Nodes {
+		c.mu.Lock()
+		skipped := n == nil || c.isolated[int32(id)]
+		c.mu.Unlock()
+		if !skipped {
+			client := n.Dial()
+			Eventually(c.t, "every node knows the topic", func() bool { return len(client.Partitions(topic)) > 0 })
+			_ = client.Close()
+		}
+	}
+}
+
 // Partitions is what Metadata says of a topic.
 func (c *Client) Partitions(topic string) []kmsg.MetadataResponseTopicPartition {
 	c.t.Helper()

@@ -85,7 +85,7 @@ func TestEditsSentToDifferentNodesAtOnceAllHold(t *testing.T) {
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, nil)
 	cluster.AwaitHealthy(3)
-	cluster.Any().Dial().Create(topic, 1)
+	cluster.Create(topic, 1)
 	const setting = "leader.replication.throttled.replicas"
 	var clients []*brokertest.Client
 	for i := range int32(6) {

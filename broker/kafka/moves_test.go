@@ -87,7 +87,7 @@ func TestReassignmentChecksItsRequest(t *testing.T) {
 func TestElectLeadersBringsThePreferredLeaderBack(t *testing.T) {
 	t.Parallel()
 	nodes := brokertest.StartCluster(t, 3, func(_ int32, c *broker.Config) { c.LeaderDwell = time.Hour })
-	nodes.Any().Dial().Create(topic, 1)
+	nodes.Create(topic, 1)
 	nodes.AwaitHealthy(3)
 	preferred := nodes.Route(topic, 0).Leader
 	c := nodes.Nodes[(preferred+1)%3].Dial()

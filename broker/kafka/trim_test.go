@@ -68,7 +68,7 @@ func TestOnlyTheLeaderDeletesRecords(t *testing.T) {
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, nil)
 	cluster.AwaitHealthy(3)
-	cluster.Any().Dial().Create(topic, 1)
+	cluster.Create(topic, 1)
 	cluster.Writer(topic, 0).Write(2, 10)
 	leader := cluster.Route(topic, 0).Leader
 	equal(t, "a follower", trim(cluster.Nodes[(leader+1)%3].Dial(), topic, 1), "-1:NOT_LEADER_FOR_PARTITION")

@@ -44,7 +44,7 @@ func endsWith(t *testing.T, out string, line string) {
 func startWithRecords(t *testing.T) (*brokertest.Cluster, *brokertest.Writer) {
 	c := brokertest.StartCluster(t, 3, func(id int32, c *broker.Config) { c.Rack = fmt.Sprint("rack-", id) })
 	c.AwaitHealthy(3)
-	c.Any().Dial().Create("events", 1)
+	c.Create("events", 1)
 	w := c.Writer("events", 0)
 	w.Write(3, 10)
 	c.AwaitHealthy(3)
@@ -92,7 +92,7 @@ func TestDrainWaitsUntilTheNodeLeadsNothingAndResumeUndoesIt(t *testing.T) {
 
 func TestDrainThatCannotFinishSaysWhatRemains(t *testing.T) {
 	c := brokertest.StartCluster(t, 1, nil)
-	c.Any().Dial().Create("events", 1)
+	c.Create("events", 1)
 	c.Writer("events", 0).Write(1, 10)
 	_, err := tryNode(t, "drain", "0", "--wait", "1ms", "--admin", c.Any().Info().HTTP)
 	failsWith(t, err, "node 0 still leads", "shadowlog node list")
