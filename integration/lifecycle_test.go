@@ -31,14 +31,19 @@ func mentions(t *testing.T, line string, phrases ...string) {
 // refuses checks that a start exits with code 1, and prints only one line, which has all these phrases.
 func refuses(t *testing.T, args []string, phrases ...string) {
 	t.Helper()
+	exits(t, 1, args, phrases...)
+}
+
+func exits(t *testing.T, want int, args []string, phrases ...string) {
+	t.Helper()
 	p, err := harness.Spawn(harness.Binary(t), harness.StartArgs(t.TempDir(), args...)...)
 	if err != nil {
 		t.Fatal(err)
 	}
 	code, err := p.Wait()
 	line, rest, ended := strings.Cut(p.Stderr(), "\n")
-	if code != 1 || !ended || rest != "" || p.Stdout() != "" {
-		t.Fatalf("want exit code 1 and one line on stderr; got code %d, error %v\nstdout: %s\nstderr: %s", code, err, p.Stdout(), p.Stderr())
+	if code != want || !ended || rest != "" || p.Stdout() != "" {
+		t.Fatalf("want exit code %d and one line on stderr; got code %d, error %v\nstdout: %s\nstderr: %s", want, code, err, p.Stdout(), p.Stderr())
 	}
 	t.Log(line)
 	mentions(t, line, phrases...)
@@ -59,14 +64,15 @@ func TestBadStartsSayWhatToDoInOneLine(t *testing.T) {
 		{"taken Kafka port", []string{"--listen", running.Kafka}, []string{running.Kafka + " is taken", "another --listen"}},
 		{"taken HTTP port", []string{"--http-listen", running.HTTP}, []string{running.HTTP + " is taken", "another --http-listen"}},
 		{"locked data directory", []string{"--data-dir", disk}, []string{"in use by another node", "another --data-dir"}},
-		{"unknown config key", []string{"--config", writeFile(t, "shards: 1\nhot_size: 1GiB\n")}, []string{"line 2", `did you mean "hot-size"`}},
-		{"unknown flag", []string{"--hot-sise", "1GiB"}, []string{"--hot-sise", "shadowlog start --help"}},
 		{"another cluster's bucket", []string{"--bucket", bucket}, []string{"already holds cluster", "--follow", "--restore"}},
 		{"restore from an empty bucket", []string{"--bucket", folderBucket(t), "--restore"}, []string{"holds no cluster", "give the URL"}},
 		{"follow an empty bucket", []string{"--follow", folderBucket(t)}, []string{"holds no cluster", "give the URL"}},
 	} {
 		t.Run(c.name, func(t *testing.T) { refuses(t, c.args, c.phrases...) })
 	}
+	// Settings that cannot be read have a code of their own.
+	exits(t, 2, []string{"--config", writeFile(t, "shards: 1\nhot_size: 1GiB\n")}, "line 2", `did you mean "hot-size"`)
+	exits(t, 2, []string{"--hot-sise", "1GiB"}, "--hot-sise", "did you mean --hot-size?")
 	// The node whose ports, disk and bucket were asked for is unharmed.
 	client := running.Dial()
 	client.Create("still-here", 1)
