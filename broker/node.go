@@ -24,6 +24,7 @@ import (
 	"shadowlog/broker/directory"
 	"shadowlog/broker/kafka"
 	"shadowlog/broker/limit"
+	"shadowlog/broker/registry"
 	"shadowlog/broker/rpc"
 	"shadowlog/internal/codec"
 	"shadowlog/internal/vfs"
@@ -49,6 +50,7 @@ type Node struct {
 	network        *rpc.Network
 	admin          *admin.Server
 	kafka          *kafka.Server
+	schemas        *registry.Registry
 	info           Info
 
 	// joining is set for a new node of a cluster that exists. peers holds the other nodes' RPC addresses.
@@ -161,6 +163,7 @@ func (n *Node) start(ctx context.Context) error {
 	}
 	n.warnOfMissingListeners()
 	n.warnOfLockOut()
+	n.schemas = registry.New(&n.directory)
 	n.serveKafka(listeners)
 	n.startServices()
 	n.network.Handle(cluster.MethodPromote, n.takePromotionStep)

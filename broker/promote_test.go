@@ -129,7 +129,7 @@ func TestPromotionThatIsRefusedChangesNothing(t *testing.T) {
 	writer.Create("both", 1)
 	writer.Produce("both", 0, "theirs")
 	origin.AwaitArchived()
-	expectReply(t, c.Any(), http.MethodPost, promotePath, "", http.StatusConflict, "both have a topic", "both")
+	expectReply(t, c.Any(), http.MethodPost, promotePath, "", http.StatusConflict, "both have the name", "both")
 	seen.Down()
 	expectReply(t, c.Any(), http.MethodPost, promotePath, "", http.StatusServiceUnavailable, "cannot use --follow")
 	if produceAt(c, "both", "ours"); len(files(objects, "/0002", "")) > 0 || !origin.Ready() {

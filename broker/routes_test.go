@@ -13,6 +13,8 @@ import (
 	"shadowlog/broker/auth"
 	"shadowlog/broker/auth/authtest"
 	"shadowlog/broker/brokertest"
+	"shadowlog/broker/proxy"
+	"shadowlog/broker/registry"
 )
 
 // byResource is for a route that needs rights on topics or groups, which views_test.go covers.
@@ -77,6 +79,11 @@ func TestEveryRouteNeedsCredentialsAndItsRight(t *testing.T) {
 	config.Auth.Mechanisms, config.Auth.OIDC.Issuer, config.Auth.OIDC.Audience = append(config.Auth.Mechanisms, auth.OAuthBearer), issuer.URL, authtest.Audience
 	config.Profiles = true
 	n := brokertest.Start(t, config)
+	routeRights := maps.Clone(routeRights)
+	// Each of these has a test of every route's rights, in its own package.
+	for _, pattern := range slices.Concat(slices.Collect(maps.Keys(registry.Routes)), slices.Collect(maps.Keys(proxy.Routes))) {
+		routeRights[pattern] = byResource
+	}
 	if got, want := slices.Sorted(slices.Values(n.Routes())), slices.Sorted(maps.Keys(routeRights)); !slices.Equal(got, want) {
 		t.Fatalf("the node has the routes\n%q\nand routeRights has\n%q", got, want)
 	}

@@ -6,6 +6,7 @@ import (
 	"shadowlog/broker/admin"
 	"shadowlog/broker/certs"
 	"shadowlog/broker/kafka"
+	"shadowlog/broker/proxy"
 	"shadowlog/broker/report"
 	"shadowlog/broker/tunnel"
 	"shadowlog/internal/release"
@@ -18,7 +19,10 @@ func (n *Node) startServices() {
 	started := time.Now().UTC()
 	reports := report.New(report.Options{Directory: &n.directory, Network: n.network, Vitals: func() report.Vitals { return n.vitals(started) }, Counts: n.counts})
 	n.runUntilClose(reports.Run)
-	n.admin.Connect(admin.Services{Tunnel: tunnel.Open(n.network, n.kafka.Answer), Reports: reports, LatencyBounds: kafka.LatencyBounds})
+	inner := tunnel.Open(n.network, n.kafka.Answer)
+	rest := proxy.New(proxy.Options{Tunnel: inner, Registry: n.schemas})
+	n.runUntilClose(rest.Run)
+	n.admin.Connect(admin.Services{Tunnel: inner, Reports: reports, Registry: n.schemas, Proxy: rest, LatencyBounds: kafka.LatencyBounds})
 }
 
 func (n *Node) diskFree() int64 {

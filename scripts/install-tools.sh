@@ -73,7 +73,7 @@ pip_install() {
 	python3 -c 'import ensurepip, venv' 2>/dev/null || install_from_apt "Python 3 with venv" python3 python3-venv
 	python3 -m venv "$folder"
 	# shellcheck disable=SC2086 # one word a package
-	"$folder/bin/pip" install -q --disable-pip-version-check --only-binary :all: $pins
+	(set -f && "$folder/bin/pip" install -q --disable-pip-version-check --only-binary :all: $pins)
 }
 
 have cc || install_from_apt "A C compiler, for the race detector," gcc libc6-dev
@@ -89,7 +89,7 @@ once kafkacat kafkacat=1.7.1 conda_install
 once azurite azurite@3.37.0 npm_install
 once kafkajs kafkajs@2.2.4 npm_install
 once playwright playwright-core@1.64.1 npm_install
-once python "confluent-kafka==2.16.1 kafka-python==3.0.12" pip_install
+once python "confluent-kafka[avro,json,protobuf]==2.16.1 kafka-python==3.0.12" pip_install
 install_jars java integration/java/pom.xml
 install_jars kafka integration/apache/pom.xml
 install_jars connectors integration/connect/pom.xml

@@ -160,7 +160,7 @@ func (a Access) DecodeChanges(r *codec.Reader) Access {
 	return Access{r.Bool(), decodeListChanges(r, a.ACLs, decodeACL), decodeListChanges(r, a.Credentials, decodeCredential), decodeListChanges(r, a.Quotas, decodeQuota)}
 }
 
-// Item is something that Access lists.
+// Item is something that Access or Registry lists.
 type Item[T comparable] interface {
 	comparable
 	Compare(T) int

@@ -111,8 +111,10 @@ type Contents struct {
 	Shards    map[ChainID]ShardSpec
 	Topics    map[ID]*Topic
 	// Follows is keyed by the name that the topic has here. It is never changed in place.
-	Follows map[string]Follow
-	Access  Access
+	Follows    map[string]Follow
+	Access     Access
+	Registry   Registry
+	Transforms Transforms
 }
 
 // ShardIDs lists the shards in order.
@@ -182,6 +184,8 @@ func (c Contents) EncodeChanges(w *codec.Writer, old Contents) {
 		})
 	}
 	c.Access.EncodeChanges(w, old.Access)
+	c.Registry.EncodeChanges(w, old.Registry)
+	c.Transforms.encodeChanges(w, old.Transforms)
 }
 
 // DecodeChanges returns c with the changes that EncodeChanges wrote. It leaves c as it is.
@@ -207,7 +211,7 @@ func (c Contents) DecodeChanges(r *codec.Reader) Contents {
 		c.Follows = map[string]Follow{}
 		r.Each(func() { name := r.Text(); c.Follows[name] = Follow{r.Text(), r.Text()} })
 	}
-	c.Access = c.Access.DecodeChanges(r)
+	c.Access, c.Registry, c.Transforms = c.Access.DecodeChanges(r), c.Registry.DecodeChanges(r), c.Transforms.decodeChanges(r)
 	return c
 }
 

@@ -54,6 +54,14 @@ func firstDelta(extents []Extent) Delta {
 func sampleContents() Contents {
 	topic := &Topic{ID{1}, "events", map[string]string{"max.message.bytes": "9"}, 2, []Placement{{1, 0, -2, 2, 0}, {2, 1, 14, 0, 1}}, 5, Import{}}
 	return Contents{Version: 3, LastShard: 3, Shards: map[ChainID]ShardSpec{1: {}, 2: {3, true}}, Topics: map[ID]*Topic{topic.ID: topic},
+		Registry: Registry{
+			Changed: 2, Change: ID{9}, LastID: 7, Schemas: []Schema{{7, "AVRO", `"int"`, `{"references":[]}`}},
+			Versions: []SubjectVersion{{"orders-value", 3, 7, true}}, Subjects: []SubjectSettings{{"", `{"compatibilityLevel":"FULL"}`, "IMPORT"}},
+		},
+		Transforms: Transforms{"mask": {
+			Name: "mask", Revision: ID{3}, Lineage: ID{4}, Deployed: 5, Paused: true, Input: "in", Outputs: []string{"a", "b"}, DeadLetter: "dead", FloorsOf: ID{1},
+			Floors: []int64{0, 9}, Language: "wasm", Code: []byte{1, 2}, Env: map[string]string{"K": "v"}, TimeLimit: 6, MemoryLimit: 7, OutputLimit: 8,
+		}},
 		Follows: map[string]Follow{"theirs": {"s3://other", "events"}}, Access: Access{
 			Enforced: true, ACLs: []ACL{{2, 4, "logs-", "User:alice", "*", 3, 3}}, Credentials: []Credential{{"alice", SHA256, 4096, "salt", "stored", "server"}},
 			Quotas: []Quota{{Party{Named, "alice"}, Party{Scope: Default}, "producer_byte_rate", 1024}},

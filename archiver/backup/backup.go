@@ -122,6 +122,11 @@ func (b *backup) pick(all shadowindex.Contents) (shadowindex.Contents, error) {
 	})
 	picked.Follows = maps.Clone(all.Follows)
 	maps.DeleteFunc(picked.Follows, func(name string, _ shadowindex.Follow) bool { return !b.Filter.Picks(name) })
+	// One that lacked an output would lose that part of its results for good.
+	picked.Transforms = maps.Clone(all.Transforms)
+	maps.DeleteFunc(picked.Transforms, func(_ string, t *shadowindex.Transform) bool {
+		return slices.ContainsFunc(append([]string{t.Input}, t.Writes()...), func(name string) bool { return !b.Filter.Picks(name) })
+	})
 	var names []string
 	for id, t := range picked.Topics {
 		if !shadowindex.IsInternal(id) {

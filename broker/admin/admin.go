@@ -22,6 +22,8 @@ import (
 	"shadowlog/broker/console"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/limit"
+	"shadowlog/broker/proxy"
+	"shadowlog/broker/registry"
 	"shadowlog/broker/report"
 	"shadowlog/broker/tunnel"
 )
@@ -55,8 +57,10 @@ type Options struct {
 
 // Services are what a node has once it serves clients.
 type Services struct {
-	Tunnel  *tunnel.Tunnel
-	Reports *report.Service
+	Tunnel   *tunnel.Tunnel
+	Reports  *report.Service
+	Registry *registry.Registry
+	Proxy    *proxy.Proxy
 	// LatencyBounds are those of the reports' samples.
 	LatencyBounds []float64
 }
@@ -114,6 +118,8 @@ func Serve(listener net.Listener, opts Options) *Server {
 	s.routeGroups()
 	s.routeReplica()
 	s.routeOperations()
+	mount(s, registry.Routes, func(s *Services) *registry.Registry { return s.Registry })
+	mount(s, proxy.Routes, func(s *Services) *proxy.Proxy { return s.Proxy })
 	if opts.Profiles {
 		s.routeProfiles()
 	}

@@ -14,6 +14,9 @@ import (
 	"shadowlog/broker/access"
 	"shadowlog/broker/auth"
 	"shadowlog/broker/directory"
+	"shadowlog/broker/proxy"
+	"shadowlog/broker/registry"
+	"shadowlog/broker/route"
 )
 
 // call is a request whose client has the route's right.
@@ -48,15 +51,35 @@ func ownName(r *http.Request) bool {
 
 // route serves a pattern to the clients that have a right on the cluster, once the node knows who those are.
 func (s *Server) route(pattern string, right access.Operation, serve func(call)) {
+	s.routeWith(pattern, right, func(w http.ResponseWriter, status int, text string) { reply(w, status, Failure{text}) }, serve)
+}
+
+// mount serves one of Confluent's APIs, whose errors have a form of their own.
+func mount[Service registry.Registry | proxy.Proxy](s *Server, table route.Table[Service], pick func(*Services) *Service) {
+	fail := func(w http.ResponseWriter, status int, text string) {
+		(&route.Error{Code: status, Message: text}).Write(w, "application/json")
+	}
+	for pattern, serve := range table {
+		s.routeWith(pattern, anyone, fail, func(c call) {
+			if services := s.services.Load(); services == nil {
+				fail(c.w, http.StatusServiceUnavailable, errStarting.Error())
+			} else {
+				serve(pick(services), route.Call{Request: c.Request, W: c.w, Caller: c.caller, Directory: c.directory, Audit: c.audit})
+			}
+		})
+	}
+}
+
+func (s *Server) routeWith(pattern string, right access.Operation, fail func(_ http.ResponseWriter, status int, text string), serve func(call)) {
 	s.patterns = append(s.patterns, pattern)
 	s.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		d := s.directory.Load()
 		if d == nil {
-			reply(w, http.StatusServiceUnavailable, Failure{errStarting.Error()})
+			fail(w, http.StatusServiceUnavailable, errStarting.Error())
 			return
 		}
 		if s.local && !ownName(r) {
-			reply(w, http.StatusMisdirectedRequest, Failure{"a listener on loopback with no authentication takes only localhost, the machine's name or an IP address as the Host"})
+			fail(w, http.StatusMisdirectedRequest, "a listener on loopback with no authentication takes only localhost, the machine's name or an IP address as the Host")
 			return
 		}
 		topics := d.Topics()
@@ -65,12 +88,12 @@ func (s *Server) route(pattern string, right access.Operation, serve func(call))
 		case failed:
 			s.opts.Audit.Failed(auth.HostOf(r.RemoteAddr), pattern, err)
 			s.challenge(w, r)
-			reply(w, http.StatusUnauthorized, Failure{err.Error()})
+			fail(w, http.StatusUnauthorized, err.Error())
 		case err != nil:
-			reply(w, http.StatusServiceUnavailable, Failure{err.Error()})
+			fail(w, http.StatusServiceUnavailable, err.Error())
 		case right != anyone && !topics.Allows(session.Caller, right, access.Cluster):
 			s.opts.Audit.Denied(session.Caller, pattern, right, access.Cluster)
-			reply(w, http.StatusForbidden, Failure{fmt.Sprintf("%s lacks the right %s on the CLUSTER", session.Principal, right)})
+			fail(w, http.StatusForbidden, fmt.Sprintf("%s lacks the right %s on the CLUSTER", session.Principal, right))
 		default:
 			ticketOf(r).Keep(true)
 			defer ticketOf(r).Keep(false)

@@ -27,6 +27,10 @@ var (
 	ErrPartitionCount = errors.New("a topic's partition count can only rise")
 	// ErrConfig means that a topic cannot have the settings that it was asked to.
 	ErrConfig = errors.New("the settings are refused")
+	// ErrChanged means that a change was made from a state that has changed since.
+	ErrChanged = errors.New("another change came first: try again")
+	// ErrTransform means that a transform does not fit in with the others.
+	ErrTransform = errors.New("the transform is refused")
 	// ErrNotMoving means that there is no reassignment to call off.
 	ErrNotMoving = errors.New("the partition is not being reassigned")
 	// ErrNotLost means that a shard may yet elect a leader from its own replicas.
@@ -46,7 +50,7 @@ var causes = map[string]error{
 	"not-lost": ErrNotLost, "no-node": ErrNoNode, "refused": ErrRefused, "decommissioned": ErrDecommissioned, "config": ErrConfig,
 	"disk-full": raftgroup.ErrDiskFull, "factor": placement.ErrFactor, "assignment": placement.ErrAssignment,
 	"too-many-shards": placement.ErrTooManyShards, "not-ready": placement.ErrNotReady, "too-few-nodes": placement.ErrTooFewNodes,
-	"too-many-follows": ErrTooManyFollows, "too-many-rules": access.ErrTooMany,
+	"too-many-follows": ErrTooManyFollows, "too-many-rules": access.ErrTooMany, "changed": ErrChanged, "transform": ErrTransform,
 }
 
 // failure is an error on its way between nodes.

@@ -39,6 +39,8 @@ type request struct {
 	Arrived     []cluster.Placed      `json:",omitzero"`
 	Follow      *following            `json:",omitzero"`
 	Access      []byte                `json:",omitzero"`
+	Registry    *registryChange       `json:",omitzero"`
+	Transform   *transformChange      `json:",omitzero"`
 	Point       bool                  `json:",omitzero"`
 	// Term goes with HandOver. DryRun checks a request and changes nothing.
 	Term   uint64 `json:",omitzero"`
@@ -151,7 +153,8 @@ func (r *Replica) decide(ctx context.Context, req request) (a answer, err error)
 		return a, err
 	}
 	// Like produce, clients' requests leave a nearly full disk to the archiver.
-	if len(req.Create)+len(req.Grow)+len(req.Configure)+len(req.Delete)+int(req.ProducerIDs) > 0 && r.group.Log.Full() {
+	adds := req.Registry != nil || req.Transform != nil && req.Transform.To != nil
+	if (adds || len(req.Create)+len(req.Grow)+len(req.Configure)+len(req.Delete)+int(req.ProducerIDs) > 0) && r.group.Log.Full() {
 		return a, raftgroup.ErrDiskFull
 	}
 	if req.Register != nil {
@@ -208,6 +211,10 @@ func (d decision) make(req request) ([]error, error) {
 		return nil, d.follow(*req.Follow)
 	case req.Access != nil:
 		return nil, d.changeAccess(req.Access)
+	case req.Registry != nil:
+		return nil, d.changeRegistry(*req.Registry)
+	case req.Transform != nil:
+		return nil, d.changeTransform(*req.Transform)
 	case req.Settle != nil:
 		d.settle(*req.Settle)
 	case req.Create != nil:

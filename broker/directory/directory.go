@@ -22,6 +22,8 @@ type Topic struct {
 	Limits topicconfig.Limits
 	// Origin is nil for one of the cluster's own.
 	Origin *origins.Origin
+	// Inline is the transform that its records must pass, or nil.
+	Inline *shadowindex.Transform
 
 	// original is its name at the origin, whose rules are in guard if it has access control.
 	original string
@@ -73,6 +75,11 @@ func (d *Directory) Topics() *Topics {
 	}
 	for _, entry := range own.Topics {
 		t.add(&Topic{Topic: entry})
+	}
+	for _, transform := range own.Transforms {
+		if topic := t.ByName[transform.Input]; topic != nil && transform.Inline {
+			topic.Inline = transform
+		}
 	}
 	// These come first, so that an origin that arrives meanwhile is not taken for one with no rules.
 	t.awaitsWhole, t.awaited = t.whole != nil && !t.whole.Known(), map[string]bool{}
@@ -150,4 +157,12 @@ func (d *Directory) Bells(p Place) *wake.Bells[shadowindex.PartitionID] {
 		return s.Bells()
 	}
 	return nil
+}
+
+// Registry returns the schemas that this cluster serves: those of the origin that it follows whole, or else its own.
+func (d *Directory) Registry() (_ shadowindex.Registry, followed bool) {
+	if whole := d.Origins.Whole(); whole != nil {
+		return whole.Catalog().Registry, true
+	}
+	return d.Controller.View().Registry, false
 }

@@ -12,8 +12,8 @@ import (
 	"shadowlog/tiering"
 )
 
-// ErrClash means that a replica and its origin have topics that one cluster cannot hold together.
-var ErrClash = errors.New("the replica and its origin both have a topic named")
+// ErrClash means that a replica and its origin have topics or transforms that one cluster cannot hold together.
+var ErrClash = errors.New("the replica and its origin both have the name")
 
 // Replica is what a promoted read replica brings along.
 type Replica struct {
@@ -53,7 +53,14 @@ func CheckNames(replica, origin shadowindex.Contents, url string) error {
 	}
 	for _, name := range slices.Sorted(slices.Values(names(replica))) {
 		if taken[unified(name)] {
-			return fmt.Errorf("%w %q: delete the replica's, or stop following it", ErrClash, name)
+			return fmt.Errorf("%w %q for a topic: delete the replica's, or stop following it", ErrClash, name)
+		}
+	}
+	for _, t := range replica.Transforms.Sorted() {
+		for _, other := range origin.Transforms {
+			if other.Name == t.Name || other.Inline && t.Inline && other.Input == t.Input {
+				return fmt.Errorf("%w %q for a transform, or an inline one for its topic: delete the replica's", ErrClash, t.Name)
+			}
 		}
 	}
 	return nil
@@ -69,7 +76,7 @@ func (r *Replica) table(id shadowindex.PartitionID) shadowindex.Table {
 	return shadowindex.Table{}
 }
 
-// takeIn adds a replica's own topics, and those that it follows from elsewhere. It also makes room for its groups.
+// takeIn adds a replica's own topics and transforms, and the topics that it follows from elsewhere. It also makes room for its groups.
 func (o *opening) takeIn(r *Replica) error {
 	if err := CheckNames(r.Catalog.Contents, o.contents, r.Origin); err != nil {
 		return err
@@ -90,6 +97,9 @@ func (o *opening) takeIn(r *Replica) error {
 		own = append(own, t.Name)
 	}
 	o.contents.Access = access.Promoted(o.contents.Access, r.Catalog.Access, own)
+	for name, t := range r.Catalog.Transforms {
+		o.contents.Transforms = o.contents.Transforms.With(name, t)
+	}
 
 	homes, changes := o.homesFor(r), map[shadowindex.ChainID][]shadowindex.Change{}
 	for id, was := range r.Catalog.Topics {

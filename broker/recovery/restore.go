@@ -65,8 +65,11 @@ func (r Restore) Prepare(ctx context.Context, plan tiering.RestorePlan) (next sh
 	r.Logger.Info("restoring", "cluster", next.Cluster, "incarnation", next.Number, "topics", len(plan.Catalog.Topics),
 		"as_of", plan.Heard().UTC(), "records_left_out", plan.LeftOut())
 	o := &opening{next: next, contents: plan.Catalog.Clone(), shards: map[shadowindex.ChainID]*shadowindex.Shard{}, additions: map[shadowindex.ChainID][]addition{}}
-	// The catalog may have been taken back to agree with the shards, which must not bring back a revoked right.
-	o.contents.Access = plan.Ends.Catalog.Access
+	// The catalog may have been taken back to agree with the shards, which must not bring back a revoked right, free a schema's
+	// ID for another, or take an inline transform off its topic.
+	newest := plan.Ends.Catalog
+	o.contents.Access, o.contents.Registry, o.contents.Transforms = newest.Access, newest.Registry, newest.Transforms
+	o.contents.Registry.Changed = min(newest.Registry.Changed, o.contents.Version)
 	for id, s := range plan.Shards {
 		o.shards[id] = s.Clone()
 	}
@@ -75,6 +78,7 @@ func (r Restore) Prepare(ctx context.Context, plan tiering.RestorePlan) (next sh
 			return next, plan, err
 		}
 	}
+	o.lowerFloors()
 	objects := map[string][]byte{}
 	if err = o.mend(r.Replica); err == nil {
 		next.Adopted, err = o.encode(plan.Catalog.Head().Number+1, objects)
@@ -137,6 +141,23 @@ func (o *opening) find(id shadowindex.PartitionID) (*shadowindex.Partition, stri
 	}
 	p, _, _ := o.contents.Locate(o.shards, id)
 	return p, o.contents.Topics[id.Topic].Name
+}
+
+// lowerFloors keeps a transform that was to start after records that are lost from passing over those that take their offsets.
+func (o *opening) lowerFloors() {
+	for name, t := range o.contents.Transforms {
+		lowered := *t
+		lowered.Revision, lowered.Floors = shadowindex.NewID(), make([]int64, len(t.Floors))
+		for number, floor := range t.Floors {
+			id := shadowindex.PartitionID{Topic: t.FloorsOf, Number: int32(number)}
+			if p, _ := o.find(id); p != nil {
+				lowered.Floors[number] = min(floor, p.End)
+			} else if topic := o.contents.Topics[id.Topic]; topic == nil || topic.FirstGeneration(id.Number) > 0 {
+				lowered.Floors[number] = floor // a followed or imported partition has lost nothing
+			}
+		}
+		o.contents.Transforms = o.contents.Transforms.With(name, &lowered)
+	}
 }
 
 // mend aborts every open transaction, and makes the groups agree with the data.

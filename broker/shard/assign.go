@@ -28,7 +28,8 @@ type assignment struct {
 	drop, release []shadowindex.PartitionID
 	open          []opening
 	close         []shadowindex.PartitionID
-	// configured is set if a topic's settings have changed, so that a decision from the old ones must be refused.
+	// configured is set if a topic's settings have changed, so that a decision from the old ones must be refused. It is
+	// also set for new schemas, so that records do not get to the bucket before them.
 	configured bool
 }
 
@@ -96,6 +97,7 @@ func (s *state) reassignment(view *cluster.View) assignment {
 	if view.Version < s.catalogVersion {
 		return a
 	}
+	a.configured = view.Registry.Changed > s.catalogVersion && len(s.partitions) > 0
 	for id, p := range s.partitions {
 		place, exists := view.Placement(id)
 		if generation, wanted := generationIn(self, place); !exists {
