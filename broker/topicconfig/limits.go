@@ -32,6 +32,8 @@ type Limits struct {
 	Recompress                     bool
 	Codec                          batch.Codec
 	GzipLevel, LZ4Level, ZstdLevel int64
+
+	KeySchema, ValueSchema SchemaRule
 }
 
 var codecs = map[string]batch.Codec{"uncompressed": batch.None, "gzip": batch.Gzip, "snappy": batch.Snappy, "lz4": batch.LZ4, "zstd": batch.Zstd}
@@ -68,6 +70,14 @@ func (l *Limits) set(name, value string) {
 		l.Codec, l.Recompress = codecs[value]
 	case minDirtyRatio:
 		l.MinDirtyRatio, _ = strconv.ParseFloat(value, 64)
+	case keyValidation:
+		l.KeySchema.Required = value == "true"
+	case valueValidation:
+		l.ValueSchema.Required = value == "true"
+	case keyStrategy:
+		l.KeySchema.Strategy = parseStrategy(value)
+	case valueStrategy:
+		l.ValueSchema.Strategy = parseStrategy(value)
 	default:
 		if field := l.number(name); field != nil {
 			*field, _ = strconv.ParseInt(value, 10, 64)

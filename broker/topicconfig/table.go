@@ -61,7 +61,7 @@ func replicas(name string) Setting {
 	return other(kmsg.ConfigTypeList, Moot, name, "", "").matching(`|\*|\d+:\d+(,\d+:\d+)*`, "* or a list of partition:node")
 }
 
-// All lists Kafka's topic settings, and raft.group, by name.
+// All lists Kafka's topic settings, Confluent's for schema validation, and raft.group, by name.
 var All = []Setting{
 	other(kmsg.ConfigTypeList, Honoured, cleanupPolicy, "log.cleanup.policy", "delete").
 		matching(`|delete|compact|delete,compact|compact,delete`, "delete, compact, both, or empty"),
@@ -70,6 +70,10 @@ var All = []Setting{
 	integer(Honoured, lz4Level, lz4Level, "9", 1).upTo(17),
 	other(kmsg.ConfigTypeString, Honoured, compressionType, compressionType, "producer", "producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"),
 	integer(Honoured, zstdLevel, zstdLevel, "3", -131072).upTo(22),
+	boolean(Honoured, keyValidation, "", "false"),
+	strategy(keyStrategy),
+	boolean(Honoured, valueValidation, "", "false"),
+	strategy(valueStrategy),
 	long(Honoured, deleteRetentionMs, "log.cleaner.delete.retention.ms", day, 0),
 	boolean(Moot, "errors.deadletterqueue.group.enable", "", "false"),
 	long(Moot, "file.delete.delay.ms", "log.segment.delete.delay.ms", "60000", 0),
