@@ -59,7 +59,7 @@ func sampleContents() Contents {
 			Versions: []SubjectVersion{{"orders-value", 3, 7, true}}, Subjects: []SubjectSettings{{"", `{"compatibilityLevel":"FULL"}`, "IMPORT"}},
 		},
 		Transforms: Transforms{"mask": {
-			Name: "mask", Revision: ID{3}, Lineage: ID{4}, Deployed: 5, Paused: true, Input: "in", Outputs: []string{"a", "b"}, DeadLetter: "dead", FloorsOf: ID{1},
+			Name: "mask", Revision: ID{3}, Lineage: ID{4}, Changed: 3, Deployed: 5, ByKey: true, Paused: true, Input: "in", Outputs: []string{"a", "b"}, DeadLetter: "dead", FloorsOf: ID{1},
 			Floors: []int64{0, 9}, Language: "wasm", Code: []byte{1, 2}, Env: map[string]string{"K": "v"}, TimeLimit: 6, MemoryLimit: 7, OutputLimit: 8,
 		}},
 		Follows: map[string]Follow{"theirs": {"s3://other", "events"}}, Access: Access{

@@ -1,8 +1,10 @@
 package shadowindex
 
 import (
+	"encoding/hex"
 	"maps"
 	"slices"
+	"strings"
 
 	"shadowlog/internal/codec"
 )
@@ -12,7 +14,8 @@ type Transform struct {
 	Name string
 	// Revision is new with every change. Lineage names its progress through the input, and outlasts new code.
 	Revision, Lineage ID
-	// Deployed is in Unix milliseconds.
+	// Changed is the version of the catalog that has this revision first. Deployed is in Unix milliseconds.
+	Changed        uint64
 	Deployed       int64
 	Inline, Paused bool
 
@@ -20,6 +23,8 @@ type Transform struct {
 	Input      string
 	Outputs    []string
 	DeadLetter string
+	// ByKey spreads the results by their keys, and not as their inputs were.
+	ByKey bool
 	// Floors has the least offset to read from each partition, for as long as the input is the topic FloorsOf.
 	FloorsOf ID
 	Floors   []int64
@@ -30,6 +35,14 @@ type Transform struct {
 	Env  map[string]string
 	// TimeLimit is in milliseconds, and the others in bytes.
 	TimeLimit, MemoryLimit, OutputLimit int64
+}
+
+// TransformPrefix starts the names of transforms' groups and transactional IDs.
+const TransformPrefix = "__transform."
+
+// Group is the consumer group whose offsets are its progress.
+func (t *Transform) Group() string {
+	return TransformPrefix + t.Name + "." + hex.EncodeToString(t.Lineage[:6])
 }
 
 // Writes lists the topics that it writes to.
@@ -45,12 +58,14 @@ func (t *Transform) Encode(w *codec.Writer) {
 	w.Text(t.Name)
 	t.Revision.Encode(w)
 	t.Lineage.Encode(w)
+	w.Uint(t.Changed)
 	w.Int(t.Deployed)
 	w.Bool(t.Inline)
 	w.Bool(t.Paused)
 	w.Text(t.Input)
 	codec.WriteList(w, t.Outputs, writeText)
 	w.Text(t.DeadLetter)
+	w.Bool(t.ByKey)
 	t.FloorsOf.Encode(w)
 	codec.WriteList(w, t.Floors, func(offset int64, w *codec.Writer) { w.Int(offset) })
 	w.Text(t.Language)
@@ -69,8 +84,8 @@ func writeText(text string, w *codec.Writer) { w.Text(text) }
 // DecodeTransform reverses Encode.
 func DecodeTransform(r *codec.Reader) *Transform {
 	t := &Transform{
-		Name: r.Text(), Revision: DecodeID(r), Lineage: DecodeID(r), Deployed: r.Int(), Inline: r.Bool(), Paused: r.Bool(),
-		Input: r.Text(), Outputs: codec.ReadList(r, (*codec.Reader).Text), DeadLetter: r.Text(),
+		Name: r.Text(), Revision: DecodeID(r), Lineage: DecodeID(r), Changed: r.Uint(), Deployed: r.Int(), Inline: r.Bool(), Paused: r.Bool(),
+		Input: r.Text(), Outputs: codec.ReadList(r, (*codec.Reader).Text), DeadLetter: r.Text(), ByKey: r.Bool(),
 		FloorsOf: DecodeID(r), Floors: codec.ReadList(r, (*codec.Reader).Int), Language: r.Text(), Code: slices.Clone(r.Bytes()), Env: map[string]string{},
 	}
 	r.Each(func() { name := r.Text(); t.Env[name] = r.Text() })
@@ -88,6 +103,13 @@ func (all Transforms) RevisionOf(name string) ID {
 		return t.Revision
 	}
 	return ID{}
+}
+
+// Uses reports whether a group holds the progress of one of them.
+func (all Transforms) Uses(group string) bool {
+	rest, reserved := strings.CutPrefix(group, TransformPrefix)
+	t := all[rest[:max(0, strings.LastIndex(rest, "."))]]
+	return reserved && t != nil && t.Group() == group
 }
 
 // With returns a copy in which the name has this transform, or with nil none.

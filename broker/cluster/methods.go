@@ -38,6 +38,8 @@ const (
 	MethodKafka
 	// MethodReport asks how a node is doing.
 	MethodReport
+	// MethodTransforms asks how a node's transforms are doing.
+	MethodTransforms
 )
 
 // Levels are the protocol and format levels that this release can work at. What a level brings in is used only

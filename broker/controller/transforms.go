@@ -37,6 +37,7 @@ func (d decision) changeTransform(change transformChange) error {
 		if to = shadowindex.DecodeTransform(r); r.Finish() != nil {
 			return r.Finish()
 		}
+		to.Changed = d.Version + 1
 	}
 	next := d.Transforms.With(change.Name, to)
 	if now := d.Transforms.RevisionOf(change.Name); now == next.RevisionOf(change.Name) {

@@ -3,6 +3,7 @@
 package directory
 
 import (
+	"math"
 	"sync/atomic"
 
 	"shadowlog/broker/controller"
@@ -28,6 +29,8 @@ type Topic struct {
 	// original is its name at the origin, whose rules are in guard if it has access control.
 	original string
 	guard    *shadowindex.Access
+	// version is that of the state which Inline is from.
+	version uint64
 }
 
 // Followed reports whether the topic is another cluster's.
@@ -39,6 +42,7 @@ type Topics struct {
 	ByID   map[shadowindex.ID]*Topic
 	// Own is the cluster's rules, and Inherited those of the origin that it follows whole.
 	Own, Inherited shadowindex.Access
+	Transforms     shadowindex.Transforms
 
 	// awaitsWhole and awaited are for origins whose catalogs have yet to be read: that of --follow, and single topics' names.
 	awaitsWhole bool
@@ -70,11 +74,14 @@ func (d *Directory) Topics() *Topics {
 		return t
 	}
 	t := &Topics{
-		ByName: map[string]*Topic{}, ByID: map[shadowindex.ID]*Topic{}, Own: own.Access, whole: d.Origins.Whole(),
+		ByName: map[string]*Topic{}, ByID: map[shadowindex.ID]*Topic{}, Own: own.Access, Transforms: own.Transforms, whole: d.Origins.Whole(),
 		ownVersion: own.Version, followedVersion: changes,
 	}
 	for _, entry := range own.Topics {
-		t.add(&Topic{Topic: entry})
+		topic := &Topic{Topic: entry, version: own.Version}
+		if t.add(topic); shadowindex.IsInternal(entry.ID) {
+			topic.version = math.MaxUint64 // it can have no transform
+		}
 	}
 	for _, transform := range own.Transforms {
 		if topic := t.ByName[transform.Input]; topic != nil && transform.Inline {
@@ -131,7 +138,7 @@ func (d *Directory) Replica(p Place) *shard.Shard {
 
 // Writable is Replica, if that takes the partition's batches now.
 func (d *Directory) Writable(p Place) *shard.Shard {
-	if s := d.Replica(p); s != nil && s.Accepts(p.ID) {
+	if s := d.Replica(p); s != nil && s.AcceptsAt(p.ID, p.Topic.version) {
 		return s
 	}
 	return nil

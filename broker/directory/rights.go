@@ -2,6 +2,7 @@ package directory
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -19,7 +20,9 @@ func (t *Topics) Guarded() bool { return t.Enforced() || t.followsGuarded }
 // Allows decides a request. A followed topic needs its origin's leave, which the replica's ACLs can only take away.
 // The origin's ACLs on groups count beside the replica's, so that its consumers work unchanged.
 func (t *Topics) Allows(c access.Caller, op access.Operation, r access.Resource) bool {
-	if c.Super || !t.Guarded() {
+	if t.isReserved(op, r) {
+		return c.IsTransform()
+	} else if c.Super || !t.Guarded() {
 		return true
 	}
 	own := access.ACLs(t.Own.ACLs).Decide(c, op, r)
@@ -43,6 +46,14 @@ func (t *Topics) Allows(c access.Caller, op access.Operation, r access.Resource)
 	default:
 	}
 	return own == access.Allowed || !t.Enforced()
+}
+
+// isReserved reports whether a request would change a transform's progress, which no user may do.
+func (t *Topics) isReserved(op access.Operation, r access.Resource) bool {
+	if r.Type == kmsg.ACLResourceTypeTopic || !strings.HasPrefix(r.Name, shadowindex.TransformPrefix) {
+		return false
+	}
+	return op == access.Read || op == access.Write || op == access.Delete && t.Transforms.Uses(r.Name)
 }
 
 // AwaitsOrigin reports whether the users and ACLs of the origin that is followed whole have yet to be read.

@@ -14,6 +14,7 @@ import (
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/sync/semaphore"
 
 	"shadowlog/broker/access"
 	"shadowlog/broker/coordinator"
@@ -45,6 +46,8 @@ type Coordinator struct {
 	// topicGone rings when a topic may have been deleted. over is closed when the tenure has ended.
 	topicGone wake.Bell
 	over      chan struct{}
+	// advancing is held from the look at a transform's offsets until their write is in the table.
+	advancing *semaphore.Weighted
 
 	mu     sync.Mutex
 	groups map[string]group
@@ -62,7 +65,7 @@ func written(context.Context) error { return nil }
 func Load(j coordinator.Journal, catalog Catalog, logger *slog.Logger) (*Coordinator, error) {
 	c := &Coordinator{
 		journal: j, catalog: catalog, logger: logger, topicGone: wake.NewBell(), over: make(chan struct{}),
-		groups: map[string]group{}, last: written, lastPending: written,
+		advancing: semaphore.NewWeighted(1), groups: map[string]group{}, last: written, lastPending: written,
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -108,6 +109,13 @@ var errNoRoomForOffsets = refuse(kerr.InvalidCommitOffsetSize, "the coordinator 
 
 // Commit stores offsets, or sets their Err. In a transaction, its error may be one that a coordinator.Write has.
 func (c *Coordinator) Commit(ctx context.Context, id string, by Committer, offsets []Offset) error {
+	if strings.HasPrefix(id, shadowindex.TransformPrefix) {
+		return c.advance(ctx, id, by, offsets)
+	}
+	return c.commit(ctx, id, by, offsets)
+}
+
+func (c *Coordinator) commit(ctx context.Context, id string, by Committer, offsets []Offset) error {
 	pairs, committed, err := c.offsetRecords(id, by.Retention, offsets)
 	if err != nil {
 		return err

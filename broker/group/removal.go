@@ -106,14 +106,14 @@ func (c *Coordinator) sweep(ctx context.Context, periodic bool) {
 			if g == nil {
 				return nil
 			}
-			if keys, unused := garbage(c.journal.Table(), g, deleted); len(keys) == 0 && (!unused || !periodic) {
+			if keys, unused := c.garbage(c.journal.Table(), g, deleted); len(keys) == 0 && (!unused || !periodic) {
 				return nil
 			}
 			table, err := c.drained(ctx)
 			if err != nil {
 				return err
 			}
-			keys, unused := garbage(table, g, deleted)
+			keys, unused := c.garbage(table, g, deleted)
 			if c.bury(keys); unused && periodic {
 				c.remove(g)
 			}
@@ -139,9 +139,11 @@ func (c *Coordinator) deletedTopics(ctx context.Context) map[shadowindex.ID]bool
 }
 
 // garbage returns the keys of a group's offsets that should go, and whether the group should go with them.
-func garbage(table shadowindex.Table, g group, deleted map[shadowindex.ID]bool) (keys [][]byte, unused bool) {
+func (c *Coordinator) garbage(table shadowindex.Table, g group, deleted map[shadowindex.ID]bool) (keys [][]byte, unused bool) {
 	id, now := g.common().id, time.Now().UnixMilli()
 	from, aging := g.retainsFrom()
+	// However long a transform is idle or paused, it must not start again.
+	aging = aging && !c.catalog.Topics().Transforms.Uses(id)
 	read, known := g.interest()
 	pending := pendingOf(table, id)
 	unused = g.isEmpty() && g.common().weight == 0 && len(pending) == 0

@@ -148,6 +148,7 @@ func (o *opening) lowerFloors() {
 	for name, t := range o.contents.Transforms {
 		lowered := *t
 		lowered.Revision, lowered.Floors = shadowindex.NewID(), make([]int64, len(t.Floors))
+		lowered.Changed = min(t.Changed, o.contents.Version)
 		for number, floor := range t.Floors {
 			id := shadowindex.PartitionID{Topic: t.FloorsOf, Number: int32(number)}
 			if p, _ := o.find(id); p != nil {

@@ -24,6 +24,8 @@ func advance(version *uint64, to uint64) error {
 // assignment makes the shard's partitions match a version of the catalog. Its parts apply in this order.
 type assignment struct {
 	version uint64
+	// inline, unless it is 0, raises the state's inlineVersion.
+	inline uint64
 	// drop is for partitions that were deleted, and release for those that another shard has published.
 	drop, release []shadowindex.PartitionID
 	open          []opening
@@ -44,12 +46,13 @@ type opening struct {
 const unknownBase = -1 << 31
 
 func (a assignment) isEmpty() bool {
-	return len(a.drop)+len(a.release)+len(a.open)+len(a.close) == 0 && !a.configured
+	return len(a.drop)+len(a.release)+len(a.open)+len(a.close) == 0 && !a.configured && a.inline == 0
 }
 
 func (a assignment) entry() []byte {
 	return codec.Tagged(kindAssign, func(w *codec.Writer) {
 		w.Uint(a.version)
+		w.Uint(a.inline)
 		codec.WriteList(w, a.drop, shadowindex.PartitionID.Encode)
 		codec.WriteList(w, a.release, shadowindex.PartitionID.Encode)
 		codec.WriteList(w, a.open, func(o opening, w *codec.Writer) {
@@ -63,7 +66,7 @@ func (a assignment) entry() []byte {
 
 func decodeAssignment(r *codec.Reader) assignment {
 	return assignment{
-		version: r.Uint(), drop: codec.ReadList(r, shadowindex.DecodePartitionID), release: codec.ReadList(r, shadowindex.DecodePartitionID),
+		version: r.Uint(), inline: r.Uint(), drop: codec.ReadList(r, shadowindex.DecodePartitionID), release: codec.ReadList(r, shadowindex.DecodePartitionID),
 		open: codec.ReadList(r, func(r *codec.Reader) opening {
 			return opening{shadowindex.DecodePartitionID(r), r.Int32(), r.Int()}
 		}),
@@ -106,8 +109,15 @@ func (s *state) reassignment(view *cluster.View) assignment {
 			a.release = append(a.release, id)
 		}
 	}
+	inline := map[string]uint64{}
+	for _, t := range view.Transforms {
+		if t.Inline && t.Changed > s.inlineVersion {
+			inline[t.Input] = t.Changed
+		}
+	}
 	for _, place := range view.Placed(self) {
 		p := s.partitions[place.ID]
+		a.inline = max(a.inline, inline[view.Topics[place.ID.Topic].Name])
 		generation, _ := generationIn(self, place.Placement)
 		a.configured = a.configured || view.Topics[place.ID.Topic].Configured > s.catalogVersion
 		held := p != nil && p.Generation == generation
@@ -150,6 +160,7 @@ func (s *state) assign(a assignment) error {
 	if err := advance(&s.catalogVersion, a.version); err != nil {
 		return err
 	}
+	s.inlineVersion = max(s.inlineVersion, a.inline)
 	for _, id := range a.drop {
 		s.remove(id, &s.dropped)
 	}

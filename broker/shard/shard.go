@@ -10,6 +10,7 @@ package shard
 
 import (
 	"context"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -142,11 +143,15 @@ func (s *Shard) Changed() *wake.Signal { return &s.machine.changed }
 func (s *Shard) Bells() *wake.Bells[shadowindex.PartitionID] { return &s.machine.bells }
 
 // Accepts reports whether a batch for the partition should be submitted now.
-func (s *Shard) Accepts(id shadowindex.PartitionID) bool {
+func (s *Shard) Accepts(id shadowindex.PartitionID) bool { return s.AcceptsAt(id, math.MaxUint64) }
+
+// AcceptsAt is Accepts for a batch that was checked against a version of the cluster's state. A node that has been cut off
+// from the controller may come to lead, and must not write past an inline transform that it has not heard of.
+func (s *Shard) AcceptsAt(id shadowindex.PartitionID, version uint64) bool {
 	if paused := s.paused.Load(); !s.Serving() || paused != nil && (*paused)[id] {
 		return false
 	}
-	return look(s.machine, func(s *state) bool { return s.isOpen(id) })
+	return look(s.machine, func(s *state) bool { return s.isOpen(id) && version >= s.inlineVersion })
 }
 
 // Partition returns a partition's committed records, if this node leads.

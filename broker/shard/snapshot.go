@@ -35,6 +35,7 @@ func (s *state) encode() []byte {
 		w.Uint(s.term)
 		w.Uint(s.catalogVersion)
 		w.Uint(s.membersVersion)
+		w.Uint(s.inlineVersion)
 		ids := slices.SortedFunc(maps.Keys(s.partitions), shadowindex.PartitionID.Compare)
 		codec.WriteList(w, ids, func(id shadowindex.PartitionID, w *codec.Writer) {
 			s.partitions[id].encode(id, w)
@@ -57,7 +58,7 @@ func decodeState(raw []byte) (*state, error) {
 	s := newState(0)
 	return s, snapshotFormat.Decode(raw, func(r *codec.Reader) {
 		s.adopted, s.firstProducerID, s.applied, s.term = r.Bool(), r.Int(), r.Uint(), r.Uint()
-		s.catalogVersion, s.membersVersion = r.Uint(), r.Uint()
+		s.catalogVersion, s.membersVersion, s.inlineVersion = r.Uint(), r.Uint(), r.Uint()
 		r.Each(func() {
 			id, p := decodePartition(r)
 			if s.partitions[id], s.hotBatches = p, s.hotBatches+len(p.hot); r.Bool() {

@@ -30,8 +30,10 @@ type state struct {
 	applied, term   uint64
 	// The newest versions of the cluster's state from which the partitions, and the members, were changed.
 	catalogVersion, membersVersion uint64
-	partitions                     map[shadowindex.PartitionID]*partition
-	hotBatches                     int
+	// inlineVersion is the newest that has put an inline transform on one of its topics.
+	inlineVersion uint64
+	partitions    map[shadowindex.PartitionID]*partition
+	hotBatches    int
 
 	// What has happened since the last seal.
 	dirty          map[shadowindex.PartitionID]*partition

@@ -3,8 +3,7 @@ package batch
 import (
 	"encoding/binary"
 	"iter"
-
-	"shadowlog/internal/codec"
+	"math"
 )
 
 // Pair is a record that the broker writes itself. A nil Value is a tombstone.
@@ -58,31 +57,11 @@ func (b Batch) Marker() (m Marker, ok bool) {
 }
 
 func build(attributes uint16, by Producer, sequence int32, time int64, pairs []Pair) Batch {
-	b, be := make([]byte, HeaderSize), binary.BigEndian
-	field := func(dst, data []byte) []byte {
-		if data == nil {
-			return binary.AppendVarint(dst, -1)
-		}
-		return append(binary.AppendVarint(dst, int64(len(data))), data...)
+	var w Builder
+	for _, p := range pairs {
+		w.Add(math.MaxInt64, time, p.Key, p.Value, nil)
 	}
-	var record []byte
-	for i, p := range pairs {
-		record = binary.AppendVarint(append(record[:0], 0, 0), int64(i)) // after the attributes and the time's delta
-		record = append(field(field(record, p.Key), p.Value), 0)         // no headers
-		b = field(b, record)
-	}
-	b[atMagic] = magic
-	be.PutUint32(b[atLength:], uint32(len(b)-atLeaderEpoch))
-	be.PutUint16(b[atAttributes:], attributes)
-	be.PutUint32(b[atLastOffsetDelta:], uint32(len(pairs)-1))
-	be.PutUint64(b[atFirstTime:], uint64(time))
-	be.PutUint64(b[atMaxTime:], uint64(time))
-	be.PutUint64(b[atProducerID:], uint64(by.ID))
-	be.PutUint16(b[atProducerEpoch:], uint16(by.Epoch))
-	be.PutUint32(b[atSequence:], uint32(sequence))
-	be.PutUint32(b[atCount:], uint32(len(pairs)))
-	be.PutUint32(b[atCRC:], codec.Checksum(b[atAttributes:]))
-	return b
+	return w.finish(attributes, by, sequence)
 }
 
 // Pairs yields the records of a batch from Build, which point into it. It stops at anything else.
