@@ -1,0 +1,70 @@
+// Masks an ID number in JSON records: {"ssn": "123-45-6789"} becomes {"ssn": "***6789"}.
+//
+// The field is named by the variable FIELD, or else is "ssn", and is found at any depth. The text is edited in place,
+// so all else stays as it is: JSON.parse and JSON.stringify would round integers past 2^53.
+
+const field = env.FIELD || "ssn";
+
+function transform(record) {
+  if (record.value === null) return record; // a tombstone
+  let text;
+  try {
+    text = record.value.text();
+    JSON.parse(text);
+  } catch {
+    // The parser's own error would quote the record.
+    throw new Error("the value is not JSON");
+  }
+  let out = "";
+  let copied = 0;
+  for (let at = text.indexOf('"'); at >= 0; at = text.indexOf('"', at)) {
+    const name = text.slice(at, stringEnd(text, at));
+    at = skipSpace(text, at + name.length);
+    if (text[at] !== ":" || unquote(name) !== field) continue;
+    const start = skipSpace(text, at + 1);
+    at = valueEnd(text, start);
+    out += text.slice(copied, start) + masked(text.slice(start, at));
+    copied = at;
+  }
+  record.value = out + text.slice(copied);
+  return record;
+}
+
+// Keeps the last 4 digits of a string or a number that has more, and nothing of an array or an object.
+function masked(value) {
+  if ("ntf".includes(value[0])) return value;
+  if ("[{".includes(value[0])) return '"***"';
+  const digits = (value[0] === '"' ? unquote(value) : value).replace(/[^0-9]/g, "");
+  return `"***${digits.length > 4 ? digits.slice(-4) : ""}"`;
+}
+
+// What follows relies on the text being valid JSON.
+
+function unquote(quoted) {
+  return quoted.includes("\\") ? JSON.parse(quoted) : quoted.slice(1, -1);
+}
+
+function skipSpace(text, at) {
+  while (text[at] <= " ") at++;
+  return at;
+}
+
+function stringEnd(text, at) {
+  for (;;) {
+    at = text.indexOf('"', at + 1);
+    let slashes = 0;
+    while (text[at - 1 - slashes] === "\\") slashes++;
+    if (slashes % 2 === 0) return at + 1;
+  }
+}
+
+// Finds the end of a field's value.
+function valueEnd(text, at) {
+  for (let depth = 0; ; at++) {
+    const c = text[at];
+    if (depth === 0 && (c === "," || c === "}" || c <= " ")) return at;
+    if (c === '"') at = stringEnd(text, at) - 1;
+    else if (c === "[" || c === "{") depth++;
+    else if (c === "]" || c === "}") depth--;
+  }
+}
