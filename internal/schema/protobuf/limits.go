@@ -1,0 +1,142 @@
+package protobuf
+
+import (
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/types/descriptorpb"
+
+	"shadowlog/internal/schema"
+)
+
+// These are checked before the libraries see a file, since their work grows faster than its size.
+const (
+	maxTotalText = 16 * schema.MaxText
+	// maxImports counts routes, since each lookup of a name follows every one.
+	maxImports = 256
+	// maxName is for a full name, which everything declared inside repeats.
+	maxName = 512
+	// maxDeclarations is for the messages, fields, enums and values of one file.
+	maxDeclarations = 20000
+	// maxNesting is protoc's limit for messages.
+	maxNesting = 31
+)
+
+var errTooLong = fmt.Errorf("the schema is longer than %d bytes", schema.MaxText)
+
+// checkText bounds brackets and dotted names, both of which the compiler follows by recursion.
+func checkText(text string) error {
+	depth, dots := 0, 0
+	for i := 0; i < len(text); i++ {
+		switch text[i] {
+		case '"', '\'':
+			i = endOfString(text, i)
+		case '/':
+			i = endOfComment(text, i)
+		case '{', '[', '<':
+			depth, dots = depth+1, 0
+		case '}', ']', '>':
+			depth, dots = max(depth-1, 0), 0
+		case ';', ',', '=', ':':
+			dots = 0
+		case '.':
+			dots++
+		}
+		if depth > schema.MaxDepth || dots > schema.MaxDepth {
+			return fmt.Errorf("line %d: it nests deeper than %d", strings.Count(text[:i], "\n")+1, schema.MaxDepth)
+		}
+	}
+	return nil
+}
+
+func endOfString(text string, start int) int {
+	i := start + 1
+	for ; i < len(text) && text[i] != text[start] && text[i] != '\n'; i++ {
+		if text[i] == '\\' {
+			i++
+		}
+	}
+	return i
+}
+
+func endOfComment(text string, start int) int {
+	var end string
+	switch {
+	case strings.HasPrefix(text[start:], "//"):
+		end = "\n"
+	case strings.HasPrefix(text[start:], "/*"):
+		end = "*/"
+	default:
+		return start
+	}
+	if i := strings.Index(text[start+2:], end); i >= 0 {
+		return start + 1 + i + len(end)
+	}
+	return len(text)
+}
+
+// census keeps the first limit that a file breaks.
+type census struct {
+	declarations int
+	err          error
+}
+
+func checkDescriptor(file *descriptorpb.FileDescriptorProto) error {
+	var c census
+	scope := c.declare(0, file.GetPackage())
+	c.scope(scope, 0, file.MessageType, file.EnumType, file.Extension)
+	for _, service := range file.Service {
+		inner := c.declare(scope, service.GetName())
+		for _, method := range service.Method {
+			c.declare(inner, method.GetName())
+		}
+	}
+	return c.err
+}
+
+// declare takes and gives the length of a full name.
+func (c *census) declare(scope int, name string) int {
+	c.declarations++
+	switch {
+	case c.err != nil:
+	case scope+len(name) > maxName:
+		c.err = fmt.Errorf("the full name of %.50q is longer than %d bytes", name, maxName)
+	case c.declarations > maxDeclarations:
+		c.err = fmt.Errorf("a file has more than %d declarations", maxDeclarations)
+	}
+	return scope + len(name) + 1
+}
+
+func (c *census) fields(scope int, fields []*descriptorpb.FieldDescriptorProto) {
+	for _, f := range fields {
+		c.declare(scope, f.GetName())
+		if c.err == nil && max(len(f.GetJsonName()), len(f.GetTypeName()), len(f.GetExtendee())) > maxName+1 {
+			c.err = fmt.Errorf("the field %q uses a name longer than %d bytes", f.GetName(), maxName)
+		}
+	}
+}
+
+func (c *census) scope(
+	scope, depth int, messages []*descriptorpb.DescriptorProto, enums []*descriptorpb.EnumDescriptorProto, extensions []*descriptorpb.FieldDescriptorProto,
+) {
+	c.fields(scope, extensions)
+	for _, e := range enums {
+		c.declare(scope, e.GetName())
+		c.declarations += len(e.ReservedName) + len(e.ReservedRange)
+		for _, v := range e.Value {
+			c.declare(scope, v.GetName())
+		}
+	}
+	for _, m := range messages {
+		c.declarations += len(m.ReservedName) + len(m.ReservedRange) + len(m.ExtensionRange)
+		inner := c.declare(scope, m.GetName())
+		if c.err == nil && depth >= maxNesting {
+			c.err = fmt.Errorf("messages nest deeper than %d", maxNesting)
+		}
+		c.fields(inner, m.Field)
+		for _, o := range m.OneofDecl {
+			c.declare(inner, o.GetName())
+		}
+		c.scope(inner, depth+1, m.NestedType, m.EnumType, m.Extension)
+	}
+}
