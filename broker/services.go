@@ -8,11 +8,28 @@ import (
 	"shadowlog/broker/kafka"
 	"shadowlog/broker/proxy"
 	"shadowlog/broker/report"
+	"shadowlog/broker/transform"
 	"shadowlog/broker/tunnel"
 	"shadowlog/internal/release"
 	"shadowlog/internal/vfs"
 	"shadowlog/remote"
 )
+
+// maxTransformCores bounds the worker processes of one transform.
+const maxTransformCores = 16
+
+func (n *Node) openTransforms() {
+	opts := transform.Options{
+		Directory: &n.directory, Network: n.network, Cores: min(n.config.Shards, maxTransformCores), Memory: n.memory.total / 8, Logger: n.config.Logger,
+	}
+	// Workers are other processes, and see only the real disk.
+	if _, onDisk := n.config.FS.(vfs.OS); onDisk {
+		opts.CacheDir = n.path(compiledName)
+	}
+	n.transforms = transform.New(opts)
+	n.onClose(func() error { n.transforms.Close(); return nil })
+	meter{registry: n.registry}.transforms(n.transforms)
+}
 
 // startServices starts what rests on the Kafka server.
 func (n *Node) startServices() {
@@ -20,9 +37,12 @@ func (n *Node) startServices() {
 	reports := report.New(report.Options{Directory: &n.directory, Network: n.network, Vitals: func() report.Vitals { return n.vitals(started) }, Counts: n.counts})
 	n.runUntilClose(reports.Run)
 	inner := tunnel.Open(n.network, n.kafka.Answer)
-	rest := proxy.New(proxy.Options{Tunnel: inner, Registry: n.schemas})
+	rest := proxy.New(proxy.Options{Tunnel: inner, Registry: n.schemas, Memory: min(n.memory.total/8, 256<<20)})
 	n.runUntilClose(rest.Run)
-	n.admin.Connect(admin.Services{Tunnel: inner, Reports: reports, Registry: n.schemas, Proxy: rest, LatencyBounds: kafka.LatencyBounds})
+	n.transforms.Connect(inner)
+	n.deriving.Go(func() { n.transforms.Run(n.life) })
+	n.onClose(func() error { n.deriving.Wait(); return nil })
+	n.admin.Connect(admin.Services{Tunnel: inner, Reports: reports, Registry: n.schemas, Proxy: rest, Transforms: n.transforms, LatencyBounds: kafka.LatencyBounds})
 }
 
 func (n *Node) diskFree() int64 {
