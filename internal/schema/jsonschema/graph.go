@@ -71,7 +71,7 @@ func buildGraph(l *loader, compiled *library.Schema) (root *node, nodes int, _ e
 
 func (b *builder) add(location string, of kinds) *node {
 	n := blankNode(len(b.nodes), of)
-	n.location = location
+	n.location = clip(location)
 	b.nodes = append(b.nodes, n)
 	return n
 }

@@ -57,6 +57,9 @@ func newLoader(root *schema.Source) *loader {
 
 func (l *loader) compile(address string) (*library.Schema, error) {
 	compiled, err := l.compiler.Compile(address)
+	if l.patternSize > maxPatternSize {
+		return nil, errPatternsTooLarge
+	}
 	if err != nil {
 		return nil, errors.New(shorten(explain(err)))
 	}
