@@ -34,6 +34,7 @@ type cursor struct {
 	data   []byte
 	pos    int
 	values int64 // How many more fields and items are allowed.
+	short  bool  // The payload ended in a number.
 }
 
 func (s *parsed) Check(payload []byte) error {
@@ -56,13 +57,14 @@ func (c *cursor) long() (int64, bool) {
 		b := c.data[c.pos]
 		c.pos++
 		if shift == 63 && b > 1 {
-			break
+			return 0, false
 		}
 		u |= uint64(b&0x7f) << (shift & 63)
 		if b < 0x80 {
 			return int64(u>>1) ^ -int64(u&1), true
 		}
 	}
+	c.short = true
 	return 0, false
 }
 
@@ -92,7 +94,7 @@ func (c *cursor) bytes() ([]byte, bool) {
 func (c *cursor) checkString() error {
 	b, ok := c.bytes()
 	if !ok {
-		return errLength
+		return c.numberError(false, errLength)
 	}
 	return unless(utf8.Valid(b), errUTF8)
 }
@@ -133,7 +135,7 @@ func (c *cursor) check(n *node, depth int) error {
 		return c.skip(n.size)
 	case kindBytes:
 		_, ok := c.bytes()
-		return unless(ok, errLength)
+		return c.numberError(ok, errLength)
 	case kindString:
 		return c.checkString()
 	case kindEnum:
@@ -156,7 +158,7 @@ func (c *cursor) numberError(ok bool, wrong error) error {
 	if ok {
 		return nil
 	}
-	if c.pos == len(c.data) && (c.pos == 0 || c.data[c.pos-1] >= 0x80) {
+	if c.short {
 		return errShort
 	}
 	return wrong
@@ -170,11 +172,7 @@ func (c *cursor) checkRecord(n *node, depth int) error {
 		return errTooMany
 	}
 	for i := range n.fields {
-		start := c.pos
 		if err := c.check(n.fields[i].typ, depth); err != nil {
-			if start == len(c.data) && !errors.Is(err, errTooMany) && !errors.Is(err, errTooDeep) {
-				err = errShort
-			}
 			return at(n.fields[i].name, err)
 		}
 	}
