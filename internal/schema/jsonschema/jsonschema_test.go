@@ -82,6 +82,7 @@ func TestBadAndHostileSchemasAreRefused(t *testing.T) {
 		{`{'properties':{'` + strings.Repeat("k", 500_000) + `':{'allOf':[` + strings.Repeat(`{},`, 5000) + `{}]}}}`, "long or deep paths"},
 		{`{'allOf':[` + repeat(1000, func(i int) string { return fmt.Sprintf(`{'pattern':'%d\\pL{1000}'}`, i) }) + `]}`, "patterns are too large"},
 		{`{'pattern':'(?i)` + strings.Repeat(`[B-\\x{1E942}]`, 5000) + `'}`, "patterns are too large"},
+		{`{'allOf':[` + repeat(4000, func(i int) string { return fmt.Sprintf(`{'$ref':'#/x/%d'}`, i) }) + `]}`, "too many $refs"},
 		{`{'title':'` + strings.Repeat("k", schema.MaxText) + `'}`, "bytes"},
 	} {
 		_, err := Parse(schema.Source{Text: doubled(c[0])})

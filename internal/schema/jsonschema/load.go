@@ -25,10 +25,12 @@ const (
 const (
 	maxSubschemas = 10_000  // Objects and booleans.
 	maxPathBytes  = 2 << 20 // The lengths of their paths, added up.
-	maxLevels     = 500_000 // The depths of all values, added up.
-	maxLoaded     = 4 * schema.MaxText
-	maxAddress    = 2048 // Bytes in an $id or a reference's name.
-	maxReferences = 10_000
+	maxLevels     = 500_000 // The depths of all values, added up. A subschema's counts four times.
+	// The library copies its tables for each target of a $ref that is not where the draft keeps schemas.
+	maxStraysTimesSubschemas = 4 << 20
+	maxLoaded                = 4 * schema.MaxText
+	maxAddress               = 2048 // Bytes in an $id or a reference's name.
+	maxReferences            = 10_000
 )
 
 // loader is the library's only way to a text. It knows nothing but a Source.
@@ -40,14 +42,22 @@ type loader struct {
 	indirect map[string]*schema.Source // All references, as the root would name them, and by their own $id.
 	anchors  map[string][]string       // The dynamic anchors that each text may have.
 	patterns map[string]*pattern
+	strays   map[stray]bool
 
 	subschemas, pathBytes, levels, loaded, references, patternSize int
+}
+
+// stray is a $ref that may lead outside the definitions, with what it is relative to.
+type stray struct {
+	address  string
+	embedded int32
+	ref      string
 }
 
 func newLoader(root *schema.Source) *loader {
 	l := &loader{
 		compiler: library.NewCompiler(), root: root, declared: map[string]*schema.Source{rootURL: root},
-		indirect: map[string]*schema.Source{}, anchors: map[string][]string{}, patterns: map[string]*pattern{},
+		indirect: map[string]*schema.Source{}, anchors: map[string][]string{}, patterns: map[string]*pattern{}, strays: map[stray]bool{},
 	}
 	l.compiler.DefaultDraft(library.Draft7)
 	l.compiler.UseLoader(l)
@@ -119,7 +129,7 @@ func (l *loader) Load(address string) (any, error) {
 	if err := d.scan([]byte(text)); err != nil {
 		return nil, err
 	}
-	if err := l.measure(&d, address, place{path: len(address)}); err != nil {
+	if err := l.measure(&d, address, place{path: len(address), hasDefs: strings.Contains(d.stringMember(0, "$schema"), "json-schema.org/draft/20")}); err != nil {
 		return nil, err
 	}
 	bases := []string{address, resolve(address, d.id(0))}
@@ -230,14 +240,16 @@ func (d *document) id(object int32) string {
 type place struct {
 	token       int32
 	depth, path int
-	embedded    bool // Below an $id that is not the text's own.
+	embedded    int32 // The nearest object with an $id that is not the text's own.
+	hasDefs     bool  // The text's draft knows $defs.
 }
 
-// measure holds a text to the limits before the library sees it, and notes its dynamic anchors.
+// measure holds a text to the limits before the library sees it.
 func (l *loader) measure(d *document, address string, at place) error {
 	t := d.tokens[at.token]
 	if l.levels += at.depth; t.kind&(kindObject|kindBoolean) != 0 {
 		l.subschemas++
+		l.levels += 3 * at.depth
 		l.pathBytes += at.path
 	}
 	if l.subschemas > maxSubschemas {
@@ -246,20 +258,12 @@ func (l *loader) measure(d *document, address string, at place) error {
 	if l.levels > maxLevels || l.pathBytes > maxPathBytes {
 		return errors.New("the schema has too many values under long or deep paths")
 	}
+	if len(l.strays)*l.subschemas > maxStraysTimesSubschemas {
+		return errors.New(`for its size, the schema has too many $refs to places outside "definitions", or "$defs" from draft 2019-09 on`)
+	}
 	if t.kind == kindObject {
-		id := d.stringMember(at.token, "$id")
-		length := max(len(id), len(d.stringMember(at.token, "id")))
-		if length > maxAddress {
-			return fmt.Errorf("an $id is longer than %d bytes", maxAddress)
-		}
-		at.path += length
-		at.embedded = at.embedded || id != "" && at.depth > 0
-		anchor := d.stringMember(at.token, "$dynamicAnchor")
-		if at.embedded && (anchor != "" || d.member(at.token, "$recursiveAnchor") != 0) {
-			return errors.New("$dynamicAnchor and $recursiveAnchor are not supported below a nested $id: make that schema a reference")
-		}
-		if anchor != "" {
-			l.anchors[address] = append(l.anchors[address], anchor)
+		if err := l.noteKeywords(d, address, &at); err != nil {
+			return err
 		}
 	}
 	for child := at.token + 1; child < t.next; child = d.tokens[child].next {
@@ -268,8 +272,33 @@ func (l *loader) measure(d *document, address string, at place) error {
 			step = 1 + len(d.text(child))
 			child++
 		}
-		if err := l.measure(d, address, place{child, at.depth + 1, at.path + step, at.embedded}); err != nil {
+		if err := l.measure(d, address, place{child, at.depth + 1, at.path + step, at.embedded, at.hasDefs}); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+func (l *loader) noteKeywords(d *document, address string, at *place) error {
+	length := max(len(d.stringMember(at.token, "$id")), len(d.stringMember(at.token, "id")))
+	if length > maxAddress {
+		return fmt.Errorf("an $id is longer than %d bytes", maxAddress)
+	}
+	if at.path += length; length > 0 && at.depth > 0 {
+		at.embedded, at.hasDefs = at.token, false
+	}
+	anchor := d.stringMember(at.token, "$dynamicAnchor")
+	if at.embedded != 0 && (anchor != "" || d.member(at.token, "$recursiveAnchor") != 0) {
+		return errors.New("$dynamicAnchor and $recursiveAnchor are not supported below a nested $id: make that schema a reference")
+	}
+	if anchor != "" {
+		l.anchors[address] = append(l.anchors[address], anchor)
+	}
+	for _, keyword := range []string{"$ref", "$dynamicRef", "$recursiveRef"} {
+		ref := d.stringMember(at.token, keyword)
+		usual := strings.HasPrefix(ref, "#/definitions/") || at.hasDefs && strings.HasPrefix(ref, "#/$defs/")
+		if strings.Contains(ref, "#%") || strings.Contains(ref, "#/") && (!usual || strings.Count(ref, "/")+strings.Count(strings.ToUpper(ref), "%2F") > 2) {
+			l.strays[stray{address, at.embedded, ref}] = true
 		}
 	}
 	return nil
