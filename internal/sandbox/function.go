@@ -134,7 +134,9 @@ func (f *Function) renew(ctx context.Context, p *process) error {
 	return nil
 }
 
-func startFailed(failure *Failure) error { return errors.New("its start-up has failed: " + failure.Text) }
+func startFailed(failure *Failure) error {
+	return errors.New("its start-up has failed: " + failure.Text)
+}
 
 // unfit does not refuse a program that has loaded before because a worker has died: that is more likely the machine's doing.
 func (f *Function) unfit(cause error, reason string) error {

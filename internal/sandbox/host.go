@@ -128,6 +128,7 @@ func (f *Function) acquire(ctx context.Context) (*process, error) {
 		case f.life.Err() != nil:
 			return nil, ErrClosed
 		case ctx.Err() != nil:
+			h.wake() // a worker that was kept for this caller can now make room
 			return nil, ctx.Err()
 		case len(f.idle) > 0:
 			p := f.idle[len(f.idle)-1]
