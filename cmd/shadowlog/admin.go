@@ -82,16 +82,30 @@ func (c *adminClient) send(ctx context.Context, method, path string, body []byte
 		return exitWith(exitUnreachable, fmt.Errorf("cannot reach a node at %s (%w): give --admin the --http-listen address of one that is up", c.address, errors.Unwrap(err)))
 	}
 	defer resp.Body.Close()
-	reply, failure := json.NewDecoder(io.LimitReader(resp.Body, maxAdminReply)), admin.Failure{}
+	reply, failure := json.NewDecoder(io.LimitReader(resp.Body, maxAdminReply)), httpFailure{}
 	switch {
 	case resp.StatusCode == http.StatusOK && read(reply):
 		return nil
 	case resp.StatusCode == http.StatusUnauthorized && reply.Decode(&failure) == nil:
-		return exitWith(exitDenied, fmt.Errorf("%s: check --user, --token-file or --cert", printable(failure.Error)))
-	case reply.Decode(&failure) == nil && failure.Error != "":
-		return exitWith(cmp.Or(statusCodes[resp.StatusCode], exitFailed), errors.New(printable(failure.Error)))
+		return exitWith(exitDenied, fmt.Errorf("%s: check --user, --token-file or --cert", failure.text()))
+	case reply.Decode(&failure) == nil && failure.text() != "":
+		return exitWith(cmp.Or(statusCodes[resp.StatusCode], exitFailed), errors.New(failure.text()))
 	}
 	return exitWith(exitUnreachable, fmt.Errorf("%s is not a node's HTTP listener (it answered %s): check --admin, and --tls", c.address, resp.Status))
+}
+
+// httpFailure is an error of a node's own API, or of Confluent's.
+type httpFailure struct {
+	admin.Failure
+	Code    int    `json:"error_code"`
+	Message string `json:"message"`
+}
+
+func (r httpFailure) text() string {
+	if r.Code != 0 {
+		return printable(r.Message)
+	}
+	return printable(r.Error)
 }
 
 var statusCodes = map[int]exitCode{http.StatusForbidden: exitDenied, http.StatusNotFound: exitMissing}

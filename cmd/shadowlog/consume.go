@@ -24,10 +24,12 @@ const (
 
 type consumer struct {
 	*topicTool
-	from, until         position
-	count               int64
-	follow, uncommitted bool
-	separator           string
+	from, until              position
+	count                    int64
+	follow, uncommitted, raw bool
+	separator                string
+	schemas                  schemaFinder
+	keys, values             *browse.Decoder
 }
 
 func (t *topicTool) consume() *cobra.Command {
@@ -36,6 +38,7 @@ func (t *topicTool) consume() *cobra.Command {
 		"  shadowlog topic consume orders --from '2h ago'\n  shadowlog topic consume orders --partition 3 --from 1200 --count 10 --json\n"+
 			"  shadowlog topic consume orders --from -5 --follow", oneName("topic"), c.run)
 	cmd.Long = cmd.Short + ".\n\nIt prints a value a line, and stops at the end unless it is told to follow. Each partition is in order. It joins no group.\n" +
+		"A key or a value with a registered schema's header is printed as JSON. The schema comes from --admin.\n" +
 		"On a terminal, characters that are not printable are escaped."
 	f := cmd.Flags()
 	f.Var(&c.from, "from", "where to begin in each partition: "+browse.PositionForms)
@@ -45,6 +48,8 @@ func (t *topicTool) consume() *cobra.Command {
 	f.BoolVar(&c.uncommitted, "uncommitted", false, "also print the records of open and aborted transactions")
 	f.StringVar(&c.separator, "key-separator", "", "print each key, and this `text` before its value")
 	f.BoolVar(&t.json, "json", false, "print a line of JSON for each record, with its offset, time, key and headers")
+	f.BoolVar(&c.raw, "raw", false, "do not decode what has a schema")
+	c.schemas.addFlags(cmd)
 	t.addPartitions(cmd)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		switch {
@@ -92,6 +97,9 @@ func (c *consumer) run(cmd *cobra.Command, client browse.Client, args []string) 
 	if err != nil {
 		return err
 	}
+	c.schemas.credentials = c.credentials // They are loaded by now, so nobody is asked for a password twice.
+	find := c.schemas.finder(cmd)
+	c.keys, c.values = browse.NewDecoder(find), browse.NewDecoder(find)
 	out, escapes, bar := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10), isTerminal(cmd.OutOrStdout()), newCounter(cmd.ErrOrStderr(), "offsets")
 	defer bar.close()
 	reader := browse.Reader{Topic: args[0], Spans: spans, Committed: !c.uncommitted, Bytes: consumeBytes}
@@ -118,8 +126,28 @@ func isRegular(f *os.File) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
+func (c *consumer) decode(r *browse.Record) {
+	if r.DecodedValue = c.values.Decode(r.Value); c.json || c.separator != "" {
+		r.DecodedKey = c.keys.Decode(r.Key)
+	}
+	// `topic produce --json` must still take the line, in which a byte can become six.
+	if c.json && 6*(len(r.Key)+len(r.Value)+len(textOf(nil, r.DecodedKey))+len(textOf(nil, r.DecodedValue))) > maxLine {
+		r.DecodedKey, r.DecodedValue = nil, nil
+	}
+}
+
+func textOf(data []byte, decoded *browse.Decoded) []byte {
+	if decoded != nil {
+		return decoded.JSON
+	}
+	return data
+}
+
 // print relies on out to keep its first error.
 func (c *consumer) print(out *bufio.Writer, escapes bool, r browse.Record) error {
+	if !c.raw {
+		c.decode(&r)
+	}
 	if c.json {
 		return writeJSON(out, r)
 	}
@@ -130,9 +158,9 @@ func (c *consumer) print(out *bufio.Writer, escapes bool, r browse.Record) error
 		_, _ = out.Write(b)
 	}
 	if c.separator != "" {
-		write(r.Key)
+		write(textOf(r.Key, r.DecodedKey))
 		_, _ = out.WriteString(c.separator)
 	}
-	write(r.Value)
+	write(textOf(r.Value, r.DecodedValue))
 	return out.WriteByte('\n')
 }

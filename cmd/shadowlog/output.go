@@ -41,6 +41,7 @@ func printable(text string) string {
 // printed is what --json can give.
 type printed interface {
 	admin.Reply | audit.Overview | audit.Problem | audit.Totals | browse.Record | browse.Topic | browse.Group |
+		schemaVersion | schemaVerdict | schemaSetting |
 		planned | listedUser | listedACL | listedQuota | listedTopic | moved | produced | tuneReport | build
 }
 
