@@ -23,6 +23,8 @@ const (
 
 // The library's work grows faster than a schema does. These limits hold for a schema and its references together.
 const (
+	maxValues     = 100_000
+	maxNestedIDs  = 1000
 	maxSubschemas = 10_000  // Objects and booleans.
 	maxPathBytes  = 2 << 20 // The lengths of their paths, added up.
 	maxLevels     = 500_000 // The depths of all values, added up. A subschema's counts four times.
@@ -44,7 +46,7 @@ type loader struct {
 	patterns map[string]*pattern
 	strays   map[stray]bool
 
-	subschemas, pathBytes, levels, loaded, references, patternSize int
+	values, nestedIDs, subschemas, pathBytes, levels, loaded, references, patternSize int
 }
 
 // stray is a $ref that may lead outside the definitions, with what it is relative to.
@@ -128,6 +130,9 @@ func (l *loader) Load(address string) (any, error) {
 	var d document
 	if err := d.scan([]byte(text)); err != nil {
 		return nil, err
+	}
+	if l.values += len(d.tokens); l.values > maxValues {
+		return nil, fmt.Errorf("the schema and its references have more than %d keys and values", maxValues)
 	}
 	if err := l.measure(&d, address, place{path: len(address), hasDefs: strings.Contains(d.stringMember(0, "$schema"), "json-schema.org/draft/20")}); err != nil {
 		return nil, err
@@ -286,6 +291,9 @@ func (l *loader) noteKeywords(d *document, address string, at *place) error {
 	}
 	if at.path += length; length > 0 && at.depth > 0 {
 		at.embedded, at.hasDefs = at.token, false
+		if l.nestedIDs++; l.nestedIDs > maxNestedIDs {
+			return fmt.Errorf("the schema has more than %d nested $ids", maxNestedIDs)
+		}
 	}
 	anchor := d.stringMember(at.token, "$dynamicAnchor")
 	if at.embedded != 0 && (anchor != "" || d.member(at.token, "$recursiveAnchor") != 0) {
