@@ -5,6 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"shadowlog/broker/directory"
 	"shadowlog/broker/rpc"
 	"shadowlog/shadowindex"
 )
@@ -22,3 +23,6 @@ func (n *Node) Registry() *prometheus.Registry { return n.registry }
 
 // ClusterID is the ID of the node's own cluster.
 func (n *Node) ClusterID() shadowindex.ID { return n.identity.incarnation.Cluster }
+
+// Directory is what the node knows of the cluster.
+func (n *Node) Directory() *directory.Directory { return &n.directory }

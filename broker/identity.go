@@ -21,6 +21,7 @@ const (
 	identityName = "identity"
 	raftName     = "raft"
 	cacheName    = "cache"
+	compiledName = "compiled"
 	bucketName   = "bucket"
 	// promotionName holds the record of the incarnation that the node was promoted into.
 	promotionName = "promotion"

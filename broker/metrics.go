@@ -16,6 +16,7 @@ import (
 	"shadowlog/broker/host"
 	"shadowlog/broker/origins"
 	"shadowlog/broker/shard"
+	"shadowlog/broker/transform"
 	"shadowlog/internal/release"
 	"shadowlog/remote"
 	"shadowlog/tiering"
@@ -94,6 +95,16 @@ func (n *Node) registerMetrics() {
 		}
 		return secondsSince(time.UnixMilli(cmp.Or(c.Point().Time, started.UnixMilli())))
 	})
+}
+
+func (m meter) transforms(s *transform.Service) {
+	for outcome, count := range map[string]*atomic.Int64{"in": &s.Totals.In, "out": &s.Totals.Out, "dead_lettered": &s.Totals.DeadLettered, "rejected": &s.Totals.Rejected} {
+		meter{m.registry, prometheus.Labels{"kind": outcome}}.
+			counter("transform_records_total", "Records that transforms have taken `in`, put `out`, `dead_lettered`, or `rejected` inline.", load(count))
+	}
+	m.gauge("transform_lag_records", "Committed offsets that this node's derived transforms have yet to read.", func() float64 { p, _ := s.Local(); return float64(p.Lag) })
+	m.gauge("transform_stopped_partitions", "Partitions in which a transform has stopped at a record.", func() float64 { p, _ := s.Local(); return float64(p.Stopped) })
+	m.gauge("transforms_retrying", "Transforms whose last try to read or commit has failed.", func() float64 { _, count := s.Local(); return float64(count) })
 }
 
 func perOrigin(name, help string, labels ...string) *prometheus.Desc {

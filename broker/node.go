@@ -26,6 +26,7 @@ import (
 	"shadowlog/broker/limit"
 	"shadowlog/broker/registry"
 	"shadowlog/broker/rpc"
+	"shadowlog/broker/transform"
 	"shadowlog/internal/codec"
 	"shadowlog/internal/vfs"
 	"shadowlog/remote"
@@ -51,7 +52,10 @@ type Node struct {
 	admin          *admin.Server
 	kafka          *kafka.Server
 	schemas        *registry.Registry
-	info           Info
+	transforms     *transform.Service
+	// deriving is done once the derived transforms have ended, after life has.
+	deriving sync.WaitGroup
+	info     Info
 
 	// joining is set for a new node of a cluster that exists. peers holds the other nodes' RPC addresses.
 	joining bool
@@ -164,6 +168,7 @@ func (n *Node) start(ctx context.Context) error {
 	n.warnOfMissingListeners()
 	n.warnOfLockOut()
 	n.schemas = registry.New(&n.directory)
+	n.openTransforms()
 	n.serveKafka(listeners)
 	n.startServices()
 	n.network.Handle(cluster.MethodPromote, n.takePromotionStep)
@@ -264,7 +269,7 @@ func (n *Node) serveKafka(listeners []kafka.Listener) {
 		dataDir = n.config.DataDir
 	}
 	n.kafka = kafka.Serve(listeners, kafka.Options{
-		Coordinators: n.startCoordinators(), Directory: &n.directory, Reader: n.reader, Cluster: id, NodeID: n.config.NodeID,
+		Coordinators: n.startCoordinators(), Directory: &n.directory, Reader: n.reader, Transforms: n.transforms, Schemas: n.schemas, Cluster: id, NodeID: n.config.NodeID,
 		FS: n.config.FS, DataDir: dataDir, ProducerExpiry: n.config.ProducerExpiry,
 		// On a read replica, a topic made for an early consumer would hide the origin's when it arrives.
 		AutoCreate: n.config.AutoCreateTopics && n.info.Origin == "", DefaultPartitions: n.config.DefaultPartitions,
@@ -314,7 +319,9 @@ func (n *Node) Stop(ctx context.Context) error {
 	}
 	ctx, cancel := n.untilFailure(ctx)
 	defer cancel()
-	if n.endLife(); ctx.Err() == nil {
+	n.endLife()
+	// A transaction that is left open would hold up the next leader's transforms.
+	if n.deriving.Wait(); ctx.Err() == nil {
 		n.directory.Host.Retire(ctx)
 	}
 	if n.kafka.Close(); n.failed.Err() == nil {

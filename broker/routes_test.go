@@ -27,6 +27,8 @@ var routeRights = map[string]string{
 	"POST /v1/follows": "alter", "DELETE /v1/follows/{name}": "alter", "POST /v1/topics/restore": "alter", "POST /v1/replica/promote": "alter",
 	"GET /v1/status": "describe", "GET /v1/topics": byResource, "GET /v1/topics/{name}": byResource, "GET /v1/groups": byResource, "GET /v1/group": byResource,
 	"GET /v1/topics/{name}/partitions/{partition}/records": byResource,
+	"GET /v1/transforms": "describe", "GET /v1/transforms/{name}/logs": "alter", "PUT /v1/transforms/{name}": "alter", "DELETE /v1/transforms/{name}": "alter",
+	"POST /v1/transforms/{name}/pause": "alter", "POST /v1/transforms/{name}/resume": "alter",
 	"GET /debug/pprof/": "alter", "GET /debug/pprof/profile": "alter", "GET /debug/pprof/trace": "alter",
 }
 

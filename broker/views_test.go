@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -205,6 +206,9 @@ func TestOpenAPIDescribesEveryRouteAndItsReplies(t *testing.T) {
 	origin.Dial().Create("none", 1)
 	origin.Dial().Produce("none", 0, "text", "\xff")
 	commitAt(t, origin.Dial(), "billing", "none", 1)
+	code := base64.StdEncoding.EncodeToString([]byte(`function transform(r) { throw new Error("no") }`))
+	webClient{}.expect(t, origin, "PUT /v1/transforms/none", `{"input": "none", "outputs": ["out"], "language": "javascript", "code": "`+code+`"}`, http.StatusOK)
+	brokertest.Eventually(t, "the transform stops", func() bool { return origin.Metric("shadowlog_transform_stopped_partitions") == 1 })
 	origin.AwaitArchived()
 	replica := brokertest.Start(t, brokertest.ReplicaConfig(store))
 	brokertest.Eventually(t, "there is a sample", func() bool { return len(view[admin.Status](t, webClient{}, origin, "/v1/status").History) > 0 })

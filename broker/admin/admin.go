@@ -16,6 +16,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/sync/semaphore"
 
 	"shadowlog/broker/access"
 	"shadowlog/broker/auth"
@@ -25,6 +26,7 @@ import (
 	"shadowlog/broker/proxy"
 	"shadowlog/broker/registry"
 	"shadowlog/broker/report"
+	"shadowlog/broker/transform"
 	"shadowlog/broker/tunnel"
 )
 
@@ -57,10 +59,11 @@ type Options struct {
 
 // Services are what a node has once it serves clients.
 type Services struct {
-	Tunnel   *tunnel.Tunnel
-	Reports  *report.Service
-	Registry *registry.Registry
-	Proxy    *proxy.Proxy
+	Tunnel     *tunnel.Tunnel
+	Reports    *report.Service
+	Registry   *registry.Registry
+	Proxy      *proxy.Proxy
+	Transforms *transform.Service
 	// LatencyBounds are those of the reports' samples.
 	LatencyBounds []float64
 }
@@ -80,7 +83,8 @@ type Server struct {
 	// local is set if the listener relies on being reached only from its own machine.
 	local bool
 	// browsing admits the requests that read records or whole lists.
-	browsing chan struct{}
+	browsing  chan struct{}
+	deploying *semaphore.Weighted
 	// handling is held by each operation, which ends with offered.
 	handling sync.RWMutex
 	offered  context.Context
@@ -89,7 +93,7 @@ type Server struct {
 
 // Serve starts serving on a listener, which Close closes.
 func Serve(listener net.Listener, opts Options) *Server {
-	s := &Server{opts: opts, routes: http.NewServeMux(), browsing: make(chan struct{}, maxBrowsing)}
+	s := &Server{opts: opts, routes: http.NewServeMux(), browsing: make(chan struct{}, maxBrowsing), deploying: semaphore.NewWeighted(1)}
 	if bound, ok := listener.Addr().(*net.TCPAddr); ok {
 		s.local = bound.IP.IsLoopback() && opts.TLS == nil && (opts.Anonymous || !opts.Guard.Authenticates())
 	}
@@ -118,6 +122,7 @@ func Serve(listener net.Listener, opts Options) *Server {
 	s.routeGroups()
 	s.routeReplica()
 	s.routeOperations()
+	s.routeTransforms()
 	mount(s, registry.Routes, func(s *Services) *registry.Registry { return s.Registry })
 	mount(s, proxy.Routes, func(s *Services) *proxy.Proxy { return s.Proxy })
 	if opts.Profiles {

@@ -28,7 +28,7 @@ type visit struct {
 	client browse.Client
 }
 
-// routeView serves a pattern that only looks at the cluster.
+// routeView serves a pattern whose reply is one JSON value.
 func routeView[T Reply](s *Server, pattern string, right access.Operation, view func(context.Context, visit) (T, error)) {
 	s.route(pattern, right, func(c call) {
 		ctx, cancel := context.WithTimeout(c.Context(), browseTimeout)

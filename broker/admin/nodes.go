@@ -15,6 +15,7 @@ import (
 	"shadowlog/broker/controller"
 	"shadowlog/broker/directory"
 	"shadowlog/broker/placement"
+	"shadowlog/broker/transform"
 	"shadowlog/shadowindex"
 )
 
@@ -55,7 +56,7 @@ type Failure struct {
 
 // Reply is any JSON that the API answers with.
 type Reply interface {
-	Nodes | Replica | Offsets | Status | Topics | Topic | Records | Groups | Group | Failure
+	Nodes | Replica | Offsets | Status | Topics | Topic | Records | Groups | Group | Transforms | TransformLogs | transform.Change | Failure
 }
 
 func reply[T Reply](w http.ResponseWriter, status int, body T) {

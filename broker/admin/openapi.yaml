@@ -4,7 +4,7 @@ info:
   version: "1"
   description: >
     Any node's HTTP listener answers for the whole cluster. Credentials are needed only if the node has --auth.
-    Later releases may add fields to a reply.
+    Later releases may add fields to a reply. The schema registry and the HTTP proxy have Confluent's APIs, which are not repeated here.
 servers: [{url: /}]
 security: [{}, {password: []}, {token: []}, {certificate: []}]
 
@@ -154,6 +154,48 @@ paths:
       description: Needs Alter on the cluster.
       requestBody: *source
       responses: *progress
+  /v1/transforms:
+    get:
+      summary: List the transforms, with their state and progress
+      description: Needs Describe on the cluster, and Read on a transform's input for the errors that may quote it.
+      responses:
+        "200": {description: The transforms, content: {application/json: {schema: {$ref: "#/components/schemas/Transforms"}}}}
+        default: *failure
+  /v1/transforms/{name}:
+    put:
+      summary: Deploy a transform, or replace its code and settings
+      description: Needs Alter on the cluster, Read on the input, and Write on each topic that it writes to.
+      parameters: [*name]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/TransformSpec"}}}}
+      responses: &change
+        "200": {description: The outcome, content: {application/json: {schema: {$ref: "#/components/schemas/TransformChange"}}}}
+        default: *failure
+    delete:
+      summary: Delete a transform and its progress
+      description: Needs Alter on the cluster.
+      parameters: [*name]
+      responses: *change
+  /v1/transforms/{name}/pause:
+    post:
+      summary: Stop a derived transform where it is, or have an inline one refuse every batch
+      description: Needs Alter on the cluster.
+      parameters: [*name]
+      responses: *change
+  /v1/transforms/{name}/resume:
+    post:
+      summary: Undo a pause, and try again the records at which partitions have stopped
+      description: Needs Alter on the cluster.
+      parameters: [*name]
+      requestBody: {content: {application/json: {schema: {type: object, properties: {skip: {type: boolean, description: Go on after those records}}}}}}
+      responses: *change
+  /v1/transforms/{name}/logs:
+    get:
+      summary: The last lines that a transform has printed on each node, and its failures
+      description: Needs Alter on the cluster, and Read on the input.
+      parameters: [*name]
+      responses:
+        "200": {description: Oldest first, content: {application/json: {schema: {$ref: "#/components/schemas/TransformLogs"}}}}
+        default: *failure
 
 components:
   securitySchemes:
@@ -318,6 +360,11 @@ components:
               key: &payload {$ref: "#/components/schemas/Payload"}
               value: *payload
               headers: {type: array, items: {type: object, properties: {key: *payload, value: *payload}}}
+              key_text: &decoded
+                type: object
+                description: The JSON of a key or a value of up to 64 KiB that has a registered schema's header. It too is cut at 64 KiB
+                properties: {schema_id: *whole, type: {enum: [AVRO, PROTOBUF, JSON]}, text: *text}
+              value_text: *decoded
               size: {type: integer, description: The bytes of the whole key and value}
               cut: {type: boolean, description: "Set if the key, the value or the headers have more than the 64 KiB that are shown. A record over 4 MiB shows none of them"}
     Payload:
@@ -375,3 +422,63 @@ components:
     Progress:
       type: object
       properties: {message: *text, done_bytes: *whole, total_bytes: *whole, finished: *flag, error: *text}
+    Transforms:
+      type: object
+      properties:
+        transforms: {type: array, items: {$ref: "#/components/schemas/Transform"}}
+        silent_nodes: &silent {type: array, items: *whole, description: The nodes that are up and have not answered}
+    Transform:
+      type: object
+      properties:
+        name: *text
+        state: {enum: [running, paused, stopped, retrying]}
+        inline: *flag
+        input: *text
+        outputs: &names {type: array, items: *text}
+        dead_letter: *text
+        by_key: *flag
+        group: {type: string, description: The consumer group that holds its progress}
+        language: &language {enum: [wasm, javascript]}
+        deployed: *time
+        env: {type: array, items: *text, description: Only the names}
+        limits: &limits {type: object, properties: {time_ms: *whole, memory_bytes: *whole, output_bytes: *whole}}
+        records_in: {type: integer, description: Each count of records is since its node's start}
+        records_out: *whole
+        dead_lettered: *whole
+        rejected: *whole
+        lag: *whole
+        partitions_counted: {type: integer, description: Those that lag covers}
+        partitions_stopped: *whole
+        stops: &stops
+          type: array
+          items: {type: object, properties: {partition: *whole, offset: *whole, cause: *text, error: *text, next_offset: *whole}}
+        trouble: {type: string, description: Why it is retrying}
+    TransformSpec:
+      type: object
+      required: [input, language, code]
+      properties:
+        input: *text
+        inline: *flag
+        outputs: *names
+        dead_letter: *text
+        by_key: *flag
+        from: {type: string, description: "Where a new transform starts: start, end, an offset or a time in UTC"}
+        restart: {type: boolean, description: Drop the progress of a transform that exists}
+        language: *language
+        code: {type: string, contentEncoding: base64}
+        env: {type: object, additionalProperties: *text}
+        limits: *limits
+    TransformChange:
+      type: object
+      properties:
+        transform: {$ref: "#/components/schemas/Transform"}
+        replaced: *flag
+        continued: {type: boolean, description: It goes on from where the one that it replaces was}
+        created_topics: *names
+        skipped: *stops
+        silent_nodes: *silent
+    TransformLogs:
+      type: object
+      properties:
+        lines: {type: array, items: {type: object, properties: {time: *time, node: *whole, text: *text}}}
+        silent_nodes: *silent

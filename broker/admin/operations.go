@@ -116,7 +116,7 @@ func (s *stream) end(err error) {
 }
 
 // body takes an empty one as {}.
-func body[T TopicSource | Promote](w http.ResponseWriter, r *http.Request) (request T, _ error) {
+func body[T TopicSource | Promote | Resume](w http.ResponseWriter, r *http.Request) (request T, _ error) {
 	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequestBody))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&request); err != nil && !errors.Is(err, io.EOF) {

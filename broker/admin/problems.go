@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"shadowlog/broker/cluster"
+	"shadowlog/broker/transform"
 	"shadowlog/tiering"
 )
 
@@ -41,7 +42,7 @@ func seconds(s float64) time.Duration {
 	return time.Duration(s * float64(time.Second)).Round(time.Second)
 }
 
-func findProblems(s *Status, health *cluster.Health, now time.Time) []Problem {
+func findProblems(s *Status, health *cluster.Health, transforms []transform.Status, now time.Time) []Problem {
 	var p problems
 	if s.Controller == cluster.NoLeader {
 		p.note(true, "The controller has no leader, so nothing can be created or changed.")
@@ -53,6 +54,7 @@ func findProblems(s *Status, health *cluster.Health, now time.Time) []Problem {
 		}
 	}
 	p.checkShards(s.Shards)
+	p.checkTransforms(transforms)
 	if lag := seconds(s.Bucket.ArchiveLag); lag > late {
 		p.note(true, fmt.Sprintf("Records have waited %s for the bucket. Until they are there, replicas and a restore lack them.", lag))
 	}

@@ -107,7 +107,8 @@ func status(ctx context.Context, v visit) (Status, error) {
 		s.Origins = append(s.Origins, describeOrigin(d, o))
 	}
 	s.Bucket.estimate(s.History)
-	s.Problems = findProblems(&s, m.Health, time.Now())
+	transforms, _ := v.Transforms.List(ctx)
+	s.Problems = findProblems(&s, m.Health, transforms, time.Now())
 	return s, nil
 }
 

@@ -16,6 +16,7 @@ import (
 	"shadowlog/broker/report"
 	"shadowlog/internal/batch"
 	"shadowlog/internal/browse"
+	"shadowlog/internal/schema"
 	"shadowlog/shadowindex"
 )
 
@@ -28,6 +29,8 @@ const (
 	recordsFetch = 1 << 20
 	// A larger record is listed with none of its parts.
 	maxHeld = 4 << 20
+	// schemaPatience is how long a reply waits for schemas in all. Records are then shown as they are.
+	schemaPatience = 3 * time.Second
 )
 
 // Topics is the reply to GET /v1/topics. Total counts those that match, on all pages.
@@ -66,8 +69,18 @@ type Records struct {
 // ShownRecord is Cut if it is too large to be shown whole. Size is that of its whole key and value.
 type ShownRecord struct {
 	browse.Record
-	Size int  `json:"size"`
-	Cut  bool `json:"cut,omitzero"`
+	Size      int        `json:"size"`
+	Cut       bool       `json:"cut,omitzero"`
+	KeyText   *ShownText `json:"key_text,omitempty"`
+	ValueText *ShownText `json:"value_text,omitempty"`
+}
+
+// ShownText is a key or a value that its schema has turned into JSON. It is text, since it may be cut, and since a
+// browser would round its numbers.
+type ShownText struct {
+	SchemaID int32       `json:"schema_id"`
+	Type     schema.Type `json:"type"`
+	Text     string      `json:"text"`
 }
 
 func (s *Server) routeTopics() {
@@ -157,8 +170,10 @@ func readRecords(ctx context.Context, v visit) (out Records, _ error) {
 		Topic: t.Name, Spans: []browse.Span{{Partition: l.Partition, From: l.Offset, Until: l.End}}, Committed: true,
 		Bytes: recordsFetch, Largest: maxHeld, Hasty: true,
 	}
+	find := v.findSchema(ctx)
+	keys, values := browse.NewDecoder(find), browse.NewDecoder(find)
 	reader.Visit = func(partition int32, r batch.Whole) error {
-		record, size := show(t.Name, partition, r)
+		record, size := show(t.Name, partition, r, keys, values)
 		if out.Records, shown = append(out.Records, record), shown+size; len(out.Records) >= limit || shown >= maxShown {
 			return browse.ErrEnough
 		}
@@ -173,8 +188,19 @@ func readRecords(ctx context.Context, v visit) (out Records, _ error) {
 	return out, err
 }
 
+// findSchema asks for no right: whoever may read a record may see it decoded.
+func (v visit) findSchema(ctx context.Context) browse.FindSchema {
+	left := schemaPatience
+	return func(id int32) (schema.Schema, schema.Type, error) {
+		began := time.Now()
+		ctx, cancel := context.WithTimeout(ctx, left)
+		defer func() { cancel(); left -= time.Since(began) }()
+		return v.Registry.Parsed(ctx, id)
+	}
+}
+
 // show copies as much of a record as is shown, and returns how much that is.
-func show(topic string, partition int32, r batch.Whole) (out ShownRecord, shown int) {
+func show(topic string, partition int32, r batch.Whole, keys, values *browse.Decoder) (out ShownRecord, shown int) {
 	clip := func(b []byte, room int) []byte {
 		if len(b) > room {
 			// Text that is cut inside a character would be taken for binary.
@@ -197,6 +223,15 @@ func show(topic string, partition int32, r batch.Whole) (out ShownRecord, shown 
 		key := clip(h.Key, maxField-shown)
 		r.Headers = append(r.Headers, batch.Header{Key: key, Value: clip(h.Value, maxField-shown)})
 	}
+	decode := func(decoder *browse.Decoder, b []byte) *ShownText {
+		if len(b) > maxField {
+			return nil
+		} else if d := decoder.Decode(b); d != nil {
+			return &ShownText{d.SchemaID, d.Type, string(clip(d.JSON, maxField))}
+		}
+		return nil
+	}
+	out.KeyText, out.ValueText = decode(keys, r.Key), decode(values, r.Value)
 	r.Key, r.Value = clip(r.Key, maxField), clip(r.Value, maxField)
 	out.Record = browse.NewRecord(topic, partition, r)
 	return out, shown

@@ -22,12 +22,12 @@ type transformChange struct {
 }
 
 // ChangeTransform gives a name a transform, or with nil none. It fails with ErrChanged unless the name has the revision from.
-func (c *Controller) ChangeTransform(ctx context.Context, name string, from shadowindex.ID, to *shadowindex.Transform) error {
+func (c *Controller) ChangeTransform(ctx context.Context, name string, from shadowindex.ID, to *shadowindex.Transform, dryRun bool) error {
 	var w codec.Writer
 	if to != nil {
 		to.Encode(&w)
 	}
-	_, err := c.ask(ctx, request{Transform: &transformChange{name, from, w.B}})
+	_, err := c.ask(ctx, request{Transform: &transformChange{name, from, w.B}, DryRun: dryRun})
 	return err
 }
 

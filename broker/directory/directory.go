@@ -36,6 +36,9 @@ type Topic struct {
 // Followed reports whether the topic is another cluster's.
 func (t *Topic) Followed() bool { return t.Origin != nil }
 
+// IsScreened reports whether its records must pass a transform or a schema check.
+func (t *Topic) IsScreened() bool { return t.Inline != nil || t.Limits.ChecksSchemas() }
+
 // Topics is every topic at one instant, and who may use what. It is never changed.
 type Topics struct {
 	ByName map[string]*Topic

@@ -51,13 +51,21 @@ type production struct {
 	// ctx is the connection's. Past deadline the request has timed out, and past patience it waits for no leader.
 	ctx                context.Context
 	deadline, patience time.Time
+
+	// screened has the batches that inline transforms have made, which must be done by screenBy.
+	screened     []*buffer.Buffer
+	screenedSize int64
+	screenBy     time.Time
 }
 
 type outcome struct {
 	// Result is the shard's until done, if the batch was submitted. Otherwise refusal says why it was not.
 	shard.Result
-	refusal        error
-	place          directory.Place
+	refusal error
+	place   directory.Place
+	// data is the batch that is to be stored. heavy says that the producer's was costly to decompress.
+	data           batch.Batch
+	heavy          bool
 	appendTime     int64
 	bytes, records int
 }
@@ -81,16 +89,19 @@ func (s *Server) startProduce(ctx context.Context, req *request) (func() (reply,
 	if err == nil {
 		req.pipelined, err = envelope <= maxPipelinedEnvelope, s.decode(req, envelope)
 	}
-	// Memory is taken only for a frame that has arrived whole, so a stalled client holds up nobody else.
-	if p.memory = min(int64(buffer.RoundUp(len(req.frame.B))), s.ProduceMemory); err == nil {
-		err = s.producing.Acquire(ctx, p.memory)
-	}
 	if err != nil {
 		req.frame.Release()
 		return nil, err
 	}
 	p.frameSize = int64(len(req.frame.B))
-	req.held -= p.frameSize // landed gives it back
+	req.held -= p.frameSize // release gives it back
+	p.admit()
+	// Memory is taken only for batches that are whole and ready, so a stalled client holds up nobody else.
+	p.memory = min(buffer.RoundUp(p.frameSize)+p.screenedSize, s.ProduceMemory)
+	if err := s.producing.Acquire(ctx, p.memory); err != nil {
+		p.release()
+		return nil, err
+	}
 	p.submit()
 	return p.finish, nil
 }
@@ -131,57 +142,70 @@ func measureEnvelope(body []byte, version int16) (int, error) {
 	return len(body) - records, nil
 }
 
-func (p *production) submit() {
+// admit gives each partition its outcome, with a refusal or with the batch to store.
+func (p *production) admit() {
 	count := 0
 	for i := range p.message.Topics {
 		count += len(p.message.Topics[i].Partitions)
 	}
 	p.outcomes = make([]outcome, 0, count)
-	began := time.Now()
-	p.deadline = began.Add(max(time.Duration(p.message.TimeoutMillis)*time.Millisecond, routeWait))
-	c, topics, now := p.req.conn, scopeOf(p.ctx, access.Write), began.UnixMilli()
+	c, topics, now := p.req.conn, scopeOf(p.ctx, access.Write), time.Now().UnixMilli()
 	if id, transactional := p.message.TransactionID, p.isTransactional(); transactional && id == nil {
 		topics.after(errNoTransactionalID)
 	} else if transactional {
 		topics.after(topics.need(access.Write, access.Transaction(*id)))
 	}
 	p.throttle = c.mute(quota.Produce, p.quotas.For(topics.Own.Quotas, quota.Produce, c.session.User(), p.req.clientID).Spend(int(p.frameSize)))
-	p.waves.Store(1)
-	p.startWave()
 	for _, t := range p.message.Topics {
 		ref := byNameOrID(topics, p.req.version, t.Topic, t.TopicID)
 		for _, part := range t.Partitions {
-			p.outcomes = append(p.outcomes, outcome{appendTime: -1})
-			out := &p.outcomes[len(p.outcomes)-1]
 			place, err := ref.place(part.Partition)
-			if out.place, out.refusal = place, p.check(place, err, part.Records, now); out.refusal != nil {
-				continue
+			p.outcomes = append(p.outcomes, outcome{appendTime: -1, place: place, data: part.Records})
+			out := &p.outcomes[len(p.outcomes)-1]
+			if out.refusal = p.check(out, err, now); out.refusal == nil && place.Topic.IsScreened() {
+				out.refusal = p.screen(out, now)
 			}
-			to := p.Directory.Writable(place)
-			if to == nil {
-				if to = p.Directory.Writable(p.awaitRoute(place)); to == nil {
-					out.refusal = raftgroup.ErrNotLeader
-					continue
-				}
-			}
-			b := shard.Batch{Partition: place.ID, Result: &out.Result}
-			if b.Data, out.refusal = p.recompress(part.Records, &place.Topic.Limits); out.refusal != nil {
-				continue
-			}
-			to.Count(place.ID, len(b.Data))
-			if out.bytes, out.records = len(b.Data), int(b.Data.Span()); place.Topic.Limits.LogAppendTime {
-				b.Data.SetLogAppendTime(now)
-				out.appendTime = now
-			}
-			if b.Data.IsTransactional() {
-				var open bool
-				if b.Condition, open = to.InTransaction(place.ID, b.Data.Producer()); !open {
-					p.wave.entrants = append(p.wave.entrants, entrant{to, b, &out.refusal})
-					continue
-				}
-			}
-			p.wave.appends.Add(to, b)
 		}
+	}
+}
+
+func (p *production) submit() {
+	began := time.Now()
+	p.deadline = began.Add(max(time.Duration(p.message.TimeoutMillis)*time.Millisecond, routeWait))
+	p.waves.Store(1)
+	p.startWave(len(p.outcomes))
+	for i := range p.outcomes {
+		out := &p.outcomes[i]
+		if out.refusal != nil {
+			continue
+		}
+		place := out.place
+		to := p.Directory.Writable(place)
+		if to == nil {
+			newest := p.awaitRoute(place)
+			// The batch has not been through a transform that has arrived meanwhile.
+			if to = p.Directory.Writable(newest); to == nil || newest.Topic.Inline != place.Topic.Inline {
+				out.refusal = raftgroup.ErrNotLeader
+				continue
+			}
+		}
+		b := shard.Batch{Partition: place.ID, Result: &out.Result}
+		if b.Data, out.refusal = p.recompress(out.data, &place.Topic.Limits); out.refusal != nil {
+			continue
+		}
+		to.Count(place.ID, len(b.Data))
+		if out.bytes, out.records = len(b.Data), int(b.Data.Span()); place.Topic.Limits.LogAppendTime {
+			out.appendTime = began.UnixMilli()
+			b.Data.SetLogAppendTime(out.appendTime)
+		}
+		if b.Data.IsTransactional() {
+			var open bool
+			if b.Condition, open = to.InTransaction(place.ID, b.Data.Producer()); !open {
+				p.wave.entrants = append(p.wave.entrants, entrant{to, b, &out.refusal})
+				continue
+			}
+		}
+		p.wave.appends.Add(to, b)
 	}
 	p.sendWave()
 	p.landed()
@@ -232,13 +256,13 @@ func (p *production) landed() {
 	if p.waves.Add(-1) > 0 {
 		return
 	}
-	p.req.frame.Release()
+	p.release()
 	p.producing.Release(p.memory)
-	p.req.conn.memory.Add(-p.frameSize)
 	close(p.done)
 }
 
-func (p *production) check(place directory.Place, unplaced error, b batch.Batch, now int64) error {
+func (p *production) check(out *outcome, unplaced error, now int64) error {
+	place, b := out.place, out.data
 	switch acks := p.message.Acks; {
 	case (acks < -1 || acks > 1) && !isDenial(codeOf(unplaced)):
 		return kerr.InvalidRequiredAcks
@@ -261,17 +285,22 @@ func (p *production) check(place directory.Place, unplaced error, b batch.Batch,
 	}
 	claimsAppendTime := b.HasLogAppendTime() // Admit clears it
 	sum, err := b.AdmitLight()
-	if errors.Is(err, batch.ErrHeavy) {
+	if out.heavy = errors.Is(err, batch.ErrHeavy); out.heavy {
 		// The wait is behind other clients' heavy batches, and may be long.
 		p.req.conn.memory.Await(limit.Reading, handlerPatience)
 		sum, err = b.AdmitHeavy(p.ctx)
 		p.req.conn.memory.Resume(limit.Reading)
 	}
-	switch limits := &place.Topic.Limits; {
-	case err != nil:
-		return err
+	if err != nil || place.Topic.Inline != nil && !claimsAppendTime {
+		return err // the topic's rules are for what its transform makes
+	}
+	return checkRecords(place.Topic, sum, claimsAppendTime, now)
+}
+
+func checkRecords(topic *directory.Topic, sum batch.Summary, claimsAppendTime bool, now int64) error {
+	switch limits := &topic.Limits; {
 	case limits.Compact && sum.NullKey:
-		return refuse(kerr.InvalidRecord, fmt.Sprintf("topic %q is compacted, so every record needs a key", place.Topic.Name))
+		return refuse(kerr.InvalidRecord, fmt.Sprintf("topic %q is compacted, so every record needs a key", topic.Name))
 	case limits.LogAppendTime && claimsAppendTime:
 		return refuse(kerr.InvalidTimestamp, "the batch's timestamp type is LogAppendTime, which only a broker may set")
 	case limits.LogAppendTime:
@@ -298,6 +327,7 @@ func (p *production) finish() (reply, error) {
 			part.Partition, part.BaseOffset = t.Partitions[j].Partition, -1
 			if err := out.err(answered); err != nil {
 				_, part.ErrorMessage = describe(err)
+				part.ErrorRecords = blamed(err, part.ErrorMessage)
 				if part.ErrorCode, failure = p.partitionCode(p.req, err, produceStorageErrorSince), err; isMisdirected(err) {
 					p.awaitRoute(out.place)
 					part.CurrentLeader.LeaderID, part.CurrentLeader.LeaderEpoch = moved.leader(p.Directory, out.place.ID)

@@ -32,10 +32,11 @@ type wave struct {
 	weight       int64
 }
 
-func (p *production) startWave() {
+// startWave makes room for this many batches.
+func (p *production) startWave(batches int) {
 	w := new(wave)
 	p.waves.Add(1)
-	p.wave, w.appends = w, shard.NewAppends(cap(p.outcomes)-len(p.outcomes), func() {
+	p.wave, w.appends = w, shard.NewAppends(batches, func() {
 		if w.weight > 0 {
 			for _, b := range w.recompressed {
 				b.Release()
@@ -75,7 +76,7 @@ func (p *production) recompressWithin(room int64, b batch.Batch, to batch.Compre
 	if !p.recompressing.TryAcquire(reserved) {
 		// A request waits only while it holds nothing that the shards will not give back.
 		p.sendWave()
-		p.startWave()
+		p.startWave(1)
 		_ = p.recompressing.Acquire(context.WithoutCancel(p.ctx), reserved) // a request that was read is carried out
 	}
 	scratch := buffer.Get(int(room))

@@ -25,6 +25,8 @@ import (
 	"shadowlog/broker/directory"
 	"shadowlog/broker/limit"
 	"shadowlog/broker/quota"
+	"shadowlog/broker/registry"
+	"shadowlog/broker/transform"
 	"shadowlog/internal/vfs"
 	"shadowlog/internal/wake"
 	"shadowlog/shadowindex"
@@ -41,10 +43,12 @@ const (
 // Options configure a Server.
 type Options struct {
 	Coordinators
-	Directory *directory.Directory
-	Reader    *tiering.Reader
-	Cluster   shadowindex.ID
-	NodeID    int32
+	Directory  *directory.Directory
+	Reader     *tiering.Reader
+	Transforms *transform.Service
+	Schemas    *registry.Registry
+	Cluster    shadowindex.ID
+	NodeID     int32
 	// FS, DataDir and ProducerExpiry are only described to clients.
 	FS             vfs.FS
 	DataDir        string
@@ -84,7 +88,7 @@ type Server struct {
 	sessions   sessions
 	quotas     quota.Meters
 	// Budgets: produce requests in the shards, and their recompressed batches.
-	producing, recompressing *semaphore.Weighted
+	producing, recompressing, checking *semaphore.Weighted
 	// decoding admits one large frame at a time.
 	decoding sync.Mutex
 
@@ -100,7 +104,7 @@ type Server struct {
 func newServer(opts Options) *Server {
 	s := &Server{
 		Options: opts, gate: limit.NewGate(opts.MaxConnections), complaints: rate.NewLimiter(complaintsPerSecond, complaintBurst),
-		producing: semaphore.NewWeighted(opts.ProduceMemory), recompressing: semaphore.NewWeighted(recompressMemory),
+		producing: semaphore.NewWeighted(opts.ProduceMemory), recompressing: semaphore.NewWeighted(recompressMemory), checking: semaphore.NewWeighted(checkMemory),
 	}
 	s.sessions.limit = opts.SessionMemory
 	s.metrics = newMetrics(opts.Registry, s.sessions.count, opts.Memory)

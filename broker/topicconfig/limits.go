@@ -39,9 +39,12 @@ type Limits struct {
 var codecs = map[string]batch.Codec{"uncompressed": batch.None, "gzip": batch.Gzip, "snappy": batch.Snappy, "lz4": batch.LZ4, "zstd": batch.Zstd}
 
 // Compression is Codec with its level.
-func (l *Limits) Compression() batch.Compression {
+func (l *Limits) Compression() batch.Compression { return l.With(l.Codec) }
+
+// With gives a codec the topic's level for it.
+func (l *Limits) With(codec batch.Codec) batch.Compression {
 	levels := [...]int64{batch.Gzip: l.GzipLevel, batch.LZ4: l.LZ4Level, batch.Zstd: l.ZstdLevel}
-	return batch.Compression{Codec: l.Codec, Level: int(levels[l.Codec])}
+	return batch.Compression{Codec: codec, Level: int(levels[codec])}
 }
 
 var defaults = func() (l Limits) {

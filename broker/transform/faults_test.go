@@ -1,0 +1,166 @@
+package transform_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"shadowlog/broker"
+	"shadowlog/broker/brokertest"
+	"shadowlog/broker/transform"
+	"shadowlog/remote"
+	"shadowlog/remote/remotetest"
+)
+
+// expectDerived compares "out" with what "in" holds, which a fault may have cut short or given a record twice.
+func (r rig) expectDerived(partitions int) {
+	r.t.Helper()
+	inputs := r.read("in")
+	r.awaitIdle(partitions)
+	for partition := range int32(partitions) {
+		r.expect("out", partition, capitals(values(inputs[partition]))...)
+	}
+}
+
+// load writes to every partition until it is stopped.
+func (r rig) load(partitions int32) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	client, done := r.client(kgo.ProducerLinger(0)), make(chan struct{})
+	go func() {
+		defer close(done)
+		for i := int32(0); ctx.Err() == nil; i++ {
+			client.TryProduce(ctx, &kgo.Record{Topic: "in", Partition: i % partitions, Value: fmt.Append(nil, "v", time.Now().UnixNano())}, nil)
+			time.Sleep(time.Millisecond)
+		}
+	}()
+	return func() {
+		cancel()
+		<-done
+		client.Close()
+	}
+}
+
+func (r rig) awaitMore() {
+	r.t.Helper()
+	before := len(r.read("out")[0])
+	brokertest.Eventually(r.t, "the transform goes on", func() bool { return len(r.read("out")[0]) > before+20 })
+}
+
+func TestEachResultIsThereOnceThroughCrashesIsolationAndMoves(t *testing.T) {
+	r := start(t, 3, 4, nil)
+	r.deploy(derived(upper))
+	stop := r.load(4)
+	r.awaitMore()
+
+	leader := r.Route("in", 0).Leader
+	r.Isolate(leader, true)
+	r.Route("in", 0)
+	r.Isolate(leader, false)
+	r.awaitMore()
+
+	if err := r.Any().Dial().Reassign("in", 0, leader); err != nil {
+		t.Fatal(err)
+	}
+	brokertest.Eventually(t, "the partition has moved", func() bool { return slices.Equal(r.Route("in", 0).Replicas, []int32{leader}) })
+	r.awaitMore()
+
+	for _, down := range []func(){func() { r.Shutdown(leader) }, func() { r.Crash(leader) }} {
+		down()
+		r.Start(leader)
+		r.awaitMore()
+	}
+	stop()
+	r.AwaitHealthy(3)
+	for partition := range int32(4) {
+		r.write(partition, "last")
+	}
+	r.expectDerived(4)
+}
+
+func TestARestoreGoesOnWithEachResultThereOnce(t *testing.T) {
+	r := start(t, 1, 2, nil)
+	r.deploy(derived(upper))
+	for _, late := range []string{"", "shard-1/", "shard-2/"} {
+		stop := r.load(2)
+		r.awaitMore()
+		r.Any().AwaitArchived()
+		// One shard's records are lost, and the other's are not.
+		r.Bucket.Intercept(func(_ context.Context, c remotetest.Call) error {
+			if late != "" && c.Op == "create" && strings.Contains(c.Key, late) {
+				return errors.New("the bucket is down")
+			}
+			return nil
+		})
+		r.awaitMore()
+		r.Crash(0)
+		stop()
+		r.Bucket.Intercept(nil)
+		r.Restore(1)
+		r.write(0, "after")
+		r.write(1, "after")
+		r.expectDerived(2)
+	}
+}
+
+func TestAStartAmongRecordsThatARestoreLosesDoesNotHideTheirSuccessors(t *testing.T) {
+	r := start(t, 1, 1, nil)
+	r.write(0, "kept")
+	r.Any().AwaitArchived()
+	r.Bucket.Intercept(func(_ context.Context, c remotetest.Call) error {
+		if c.Op == "create" && !strings.Contains(c.Key, "catalog") {
+			return errors.New("the bucket is down")
+		}
+		return nil
+	})
+	r.write(0, "lost", "lost")
+	spec := derived(upper)
+	spec.From = "end"
+	r.deploy(spec)
+	// This returns once the bucket has the catalog.
+	if status, reply := r.Any().Call(http.MethodPut, "/config", `{"compatibility": "FULL"}`); status != http.StatusOK {
+		t.Fatal(reply)
+	}
+	r.Crash(0)
+	r.Bucket.Intercept(nil)
+	r.Restore(1)
+	r.write(0, "a", "b", "c")
+	r.expect("out", 0, "A", "B", "C")
+}
+
+func TestAReplicaRunsOnlyItsOwnTransformsUntilItIsPromoted(t *testing.T) {
+	origin := start(t, 1, 1, nil)
+	origin.deploy(derived(upper))
+	origin.write(0, "a")
+	origin.expect("out", 0, "A")
+	replica := rig{brokertest.StartCluster(t, 1, func(_ int32, c *broker.Config) {
+		c.Follow = "s3://origin"
+		brokertest.UseBuckets(c, map[string]remote.Store{"origin": origin.Bucket})
+	}), t}
+	replica.expect("out", 0, "A")
+	spec := derived(upper)
+	if status, reply := replica.Any().Call(http.MethodPut, "/v1/transforms/g", encode(spec)); status != http.StatusBadRequest || !strings.Contains(reply, "read-only") {
+		t.Fatalf("got %d %s", status, reply)
+	}
+	spec.Outputs = []string{"local"}
+	call[transform.Change](replica, http.MethodPut, "transforms/g", encode(spec))
+	origin.write(0, "b")
+	replica.expect("local", 0, "A", "B")
+	origin.Shutdown(0)
+
+	if status, reply := replica.Any().Call(http.MethodPost, "/v1/replica/promote", ""); status != http.StatusOK || !strings.Contains(reply, "finished") {
+		t.Fatal(reply)
+	}
+	<-replica.Nodes[0].Failed()
+	_ = replica.Nodes[0].Abandon()
+	replica.Start(0)
+	replica.write(0, "c")
+	replica.expect("out", 0, "A", "B", "C")
+	replica.expect("local", 0, "A", "B", "C")
+}
