@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/descriptorpb"
 
 	"shadowlog/internal/schema"
@@ -16,8 +17,10 @@ const (
 	maxImports = 256
 	// maxName is for a full name, which everything declared inside repeats.
 	maxName = 512
-	// maxDeclarations is for the messages, fields, enums and values of one file.
+	// maxDeclarations is for the messages, fields, enums, values, reservations and ranges of one file.
 	maxDeclarations = 20000
+	// maxLookups is for a schema and its references: a few seconds of looking for names among imports.
+	maxLookups = 500_000_000
 	// maxNesting is protoc's limit for messages.
 	maxNesting = 31
 )
@@ -75,13 +78,21 @@ func endOfComment(text string, start int) int {
 	return len(text)
 }
 
+// lookupCost estimates the linker's work. It looks for each type and custom option in each level of the package, in each import,
+// and finds each import by a scan.
+func lookupCost(file *descriptorpb.FileDescriptorProto, text string, declarations, routes int) int64 {
+	lookups := declarations + strings.Count(text, "(") + strings.Count(text, "[")
+	return int64(lookups) * int64(strings.Count(file.GetPackage(), ".")+2) * int64(routes*(routes+16)/2)
+}
+
 // census keeps the first limit that a file breaks.
 type census struct {
 	declarations int
+	rangeOptions int // Bytes. Each range of a statement gets its own copy of the options.
 	err          error
 }
 
-func checkDescriptor(file *descriptorpb.FileDescriptorProto) error {
+func checkDescriptor(file *descriptorpb.FileDescriptorProto) (declarations int, _ error) {
 	var c census
 	scope := c.declare(0, file.GetPackage())
 	c.scope(scope, 0, file.MessageType, file.EnumType, file.Extension)
@@ -91,7 +102,7 @@ func checkDescriptor(file *descriptorpb.FileDescriptorProto) error {
 			c.declare(inner, method.GetName())
 		}
 	}
-	return c.err
+	return c.declarations, c.err
 }
 
 // declare takes and gives the length of a full name.
@@ -132,6 +143,11 @@ func (c *census) scope(
 		inner := c.declare(scope, m.GetName())
 		if c.err == nil && depth >= maxNesting {
 			c.err = fmt.Errorf("messages nest deeper than %d", maxNesting)
+		}
+		for i := 0; i < len(m.ExtensionRange) && c.err == nil; i++ {
+			if c.rangeOptions += proto.Size(m.ExtensionRange[i].GetOptions()); c.rangeOptions > schema.MaxText {
+				c.err = fmt.Errorf("the options of extension ranges come to more than %d bytes", schema.MaxText)
+			}
 		}
 		c.fields(inner, m.Field)
 		for _, o := range m.OneofDecl {

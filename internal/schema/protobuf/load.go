@@ -28,6 +28,7 @@ type loader struct {
 	files    *protoregistry.Files
 	depth    int
 	total    int
+	lookups  int64
 }
 
 type imported struct {
@@ -114,19 +115,18 @@ func (l *loader) find(path string) (protoreflect.FileDescriptor, error) {
 	return nil, errors.New("it is not among the schema's references, and is not built in")
 }
 
-func (l *loader) imports(paths []string) (deps linker.Files, _ error) {
-	routes := 0
+func (l *loader) imports(paths []string) (deps linker.Files, routes int, _ error) {
 	for _, path := range paths {
 		dep, err := l.load(path)
 		if err != nil {
-			return nil, fmt.Errorf("import %.200q: %w", path, err)
+			return nil, 0, fmt.Errorf("import %.200q: %w", path, err)
 		}
 		if routes += dep.routes; routes > maxImports {
-			return nil, fmt.Errorf("a file has more than %d imports, counting each route through public ones", maxImports)
+			return nil, 0, fmt.Errorf("a file has more than %d imports, counting each route through public ones", maxImports)
 		}
 		deps = append(deps, dep.linked)
 	}
-	return deps, nil
+	return deps, routes, nil
 }
 
 func (l *loader) compile(path, text string) (protoreflect.FileDescriptor, error) {
@@ -156,10 +156,10 @@ func (l *loader) compile(path, text string) (protoreflect.FileDescriptor, error)
 		return nil, fmt.Errorf("it is neither .proto text nor a FileDescriptorProto in base64: %w", err)
 	}
 	file.Name, file.SourceCodeInfo = &path, nil
-	if err := checkDescriptor(file); err != nil {
+	if _, err := checkDescriptor(file); err != nil {
 		return nil, err
 	}
-	if _, err := l.imports(file.Dependency); err != nil {
+	if _, _, err := l.imports(file.Dependency); err != nil {
 		return nil, err
 	}
 	return protodesc.NewFile(file, l.files)
@@ -181,7 +181,8 @@ func (l *loader) compileText(path, text string) ([]byte, error) {
 		return nil, err
 	}
 	file := result.FileDescriptorProto()
-	if err := checkDescriptor(file); err != nil {
+	declarations, err := checkDescriptor(file)
+	if err != nil {
 		return nil, err
 	}
 	if adoptMapEntries(file.MessageType) {
@@ -189,9 +190,12 @@ func (l *loader) compileText(path, text string) ([]byte, error) {
 	} else if result, err = parser.ResultFromAST(tree, true, handler); err != nil {
 		return nil, err
 	}
-	deps, err := l.imports(file.Dependency)
+	deps, routes, err := l.imports(file.Dependency)
 	if err != nil {
 		return nil, err
+	}
+	if l.lookups += lookupCost(file, text, declarations, routes); l.lookups > maxLookups {
+		return nil, errors.New("there are too many declarations for so many imports")
 	}
 	symbols := &linker.Symbols{}
 	linked, err := linker.Link(result, deps, symbols, handler)

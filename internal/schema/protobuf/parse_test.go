@@ -144,6 +144,7 @@ func TestBadSchemasAreRefusedWithTheReason(t *testing.T) {
 		{p3 + "message " + strings.Repeat("M", 500_000) + "{" + repeat(1000, "int32 a%[1]d = %[1]d;") + "}", "longer than 512"},
 		{p3 + repeat(maxDeclarations, "message M%d {}"), "declarations"},
 		{p2 + "message M {" + repeat(maxRequired+1, "required int32 a%[1]d = %[1]d;") + "}", "required fields"},
+		{p2 + "message M { extensions " + repeat(5000, "%d,") + `6000 [(a) = "` + strings.Repeat("x", 500_000) + `"]; }`, "extension ranges"},
 		{p3 + strings.Repeat(" ", schema.MaxText), "longer than"},
 	} {
 		_, err := Parse(schema.Source{Text: c[0]})
@@ -189,6 +190,16 @@ func TestDiamondsOfImportsAreCompiledOnce(t *testing.T) {
 	}
 	_, err := Parse(ladder("public"))
 	wantError(t, err, "more than 256 imports")
+}
+
+func TestManyNamesAmongManyImportsAreRefused(t *testing.T) {
+	text := p3 + "package " + strings.Repeat("a.", 90) + "a;" + repeat(250, `import "f%d";`) + "message M {" + repeat(500, "M a%[1]d = %[1]d;") + "}"
+	source := schema.Source{Text: text}
+	for i := range 250 {
+		source.References = append(source.References, ref(fmt.Sprint("f", i+1), p3))
+	}
+	_, err := Parse(source)
+	wantError(t, err, "too many declarations")
 }
 
 func checkStable(t *testing.T, text string) {
