@@ -15,7 +15,7 @@ function transform(record) {
     // The parser's own error would quote the record.
     throw new Error("the value is not JSON");
   }
-  let out = "";
+  const parts = [];
   let copied = 0;
   for (let at = text.indexOf('"'); at >= 0; at = text.indexOf('"', at)) {
     const name = text.slice(at, stringEnd(text, at));
@@ -23,10 +23,10 @@ function transform(record) {
     if (text[at] !== ":" || unquote(name) !== field) continue;
     const start = skipSpace(text, at + 1);
     at = valueEnd(text, start);
-    out += text.slice(copied, start) + masked(text.slice(start, at));
+    parts.push(text.slice(copied, start), masked(text.slice(start, at)));
     copied = at;
   }
-  record.value = out + text.slice(copied);
+  record.value = parts.join("") + text.slice(copied);
   return record;
 }
 

@@ -25,7 +25,7 @@ const (
 )
 
 // outcomes are by their tag. The first is success, and its body is records. The body of any other is a text.
-var outcomes = []FailureKind{"", Rejected, Trapped, OutOfMemory, TooMuchOutput}
+var outcomes = []FailureKind{"", Rejected, Trapped, OutOfMemory, TooMuchOutput, TimedOut}
 
 // spoils tells whether an instance cannot go on after such a failure.
 func (k FailureKind) spoils() bool { return k != Rejected }

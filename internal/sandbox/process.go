@@ -19,6 +19,8 @@ const (
 	transferLimit = 30 * time.Second
 	// When a caller gives up, a warm worker has this long to finish and be kept.
 	cancelGrace = 100 * time.Millisecond
+	// starvedAllowance is how much longer a record's last try may take, while its worker is short of the processor.
+	starvedAllowance = 3 * time.Second
 )
 
 // process is the parent's end of a worker. One goroutine at a time talks to it, and any may kill it.
@@ -33,6 +35,9 @@ type process struct {
 
 	spoiled bool // it needs a new instance
 	slow    int  // the record of the last request that it has called slow, or -1
+	// Until patientUntil, a deadline is put off while the worker has had less processor time than owed.
+	patientUntil time.Time
+	owed         time.Duration
 
 	// Under the Host's lock:
 	served    bool
@@ -64,7 +69,8 @@ func startProcess(log func([]byte)) (*process, error) {
 	defer answers.Close()
 	widen(requests)
 	widen(answers)
-	p := &process{to: to, from: from, answers: bufio.NewReader(from), ended: make(chan struct{}), log: log}
+	p := &process{to: to, from: from, ended: make(chan struct{}), log: log}
+	p.answers = bufio.NewReader(p)
 	p.cmd = &exec.Cmd{
 		Path: path, Args: []string{"shadowlog-transform-worker"}, Dir: "/", Stderr: &p.stderr, ExtraFiles: []*os.File{requests, answers},
 		// The second processor is for the watch, while a guest spins on the first.
@@ -86,6 +92,27 @@ func (p *process) wait() {
 	close(p.ended)
 }
 
+// bePatient keeps a busy machine from using up the time of the next request.
+func (p *process) bePatient(limit time.Duration) {
+	if used, known := processorTime(p.cmd.Process.Pid); known {
+		p.patientUntil, p.owed = time.Now().Add(limit+starvedAllowance), used+limit
+	}
+}
+
+func (p *process) Read(b []byte) (int, error) {
+	for {
+		n, err := p.from.Read(b)
+		if !errors.Is(err, os.ErrDeadlineExceeded) || time.Now().After(p.patientUntil) {
+			return n, err
+		}
+		used, known := processorTime(p.cmd.Process.Pid)
+		if !known || used >= p.owed {
+			return n, err
+		}
+		_ = p.from.SetReadDeadline(time.Now().Add(min(p.owed-used, time.Until(p.patientUntil)) + time.Millisecond))
+	}
+}
+
 // ask sends a request, and reads an answer of at most the given size into buffer. After an error the worker is of no use.
 func (p *process) ask(ctx context.Context, t tag, body []byte, limit time.Duration, buffer []byte, most int) (tag, []byte, error) {
 	if ctx.Done() != nil {
@@ -100,6 +127,7 @@ func (p *process) ask(ctx context.Context, t tag, body []byte, limit time.Durati
 		})()
 	}
 	p.slow = -1
+	defer func() { p.patientUntil = time.Time{} }()
 	_ = p.to.SetWriteDeadline(time.Now().Add(transferLimit))
 	if _, err := p.to.Write(appendHead(p.head[:0], t, len(body))); err != nil {
 		return 0, buffer, err

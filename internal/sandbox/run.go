@@ -149,6 +149,9 @@ func (r *run) step(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if alone {
+		p.bePatient(limits.Time)
+	}
 	var t tag
 	request := r.in.data[r.in.start(r.next):r.in.start(end)]
 	t, r.bytes, err = p.ask(ctx, tagRun, request, limits.Time+timeGrace, r.bytes, 3*chunkBytes+int(limits.Output))

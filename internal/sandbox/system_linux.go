@@ -4,6 +4,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -28,6 +29,13 @@ func giveWay() {
 			_ = unix.Setpriority(unix.PRIO_PROCESS, id, 20-now+niceness)
 		}
 	}
+}
+
+// processorTime names the process's clock as clock_getcpuclockid does.
+func processorTime(pid int) (used time.Duration, known bool) {
+	var now unix.Timespec
+	err := unix.ClockGettime(int32(^pid<<3|2), &now)
+	return time.Duration(now.Nano()), err == nil
 }
 
 // dataSize is what counts against RLIMIT_DATA, and the main stack.

@@ -91,6 +91,19 @@ func TestSpinningWorkerEndsWithItsParent(t *testing.T) {
 	}
 }
 
+func TestWorkerThatIsKeptFromTheProcessorGetsMoreTime(t *testing.T) {
+	t.Parallel()
+	var f *Function
+	p := impatient(script(`function transform(r) { console.log("began"); for (const end = Date.now() + 100; Date.now() < end;); return r }`))
+	f = newHost(t, Options{}).Function(p, func(string) {
+		worker := f.processes()[0].cmd.Process
+		_ = worker.Signal(unix.SIGSTOP)
+		time.Sleep(p.Limits.Time + 2*timeGrace)
+		_ = worker.Signal(unix.SIGCONT)
+	})
+	expect(t, outcomesOf(t, f, values("a")), "a")
+}
+
 // cpuTime is of this process and the function's workers.
 func cpuTime(f *Function) (total time.Duration) {
 	pids := []int{os.Getpid()}
@@ -98,9 +111,8 @@ func cpuTime(f *Function) (total time.Duration) {
 		pids = append(pids, p.cmd.Process.Pid)
 	}
 	for _, pid := range pids {
-		var now unix.Timespec
-		_ = unix.ClockGettime(int32(^pid<<3|2), &now) // as clock_getcpuclockid makes it
-		total += time.Duration(now.Nano())
+		used, _ := processorTime(pid)
+		total += used
 	}
 	return total
 }

@@ -4,6 +4,7 @@ package sandbox
 
 import (
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -11,6 +12,8 @@ import (
 func executable() (string, error) { return os.Executable() }
 
 func widen(*os.File) {}
+
+func processorTime(int) (used time.Duration, known bool) { return 0, false }
 
 func giveWay() {
 	now, _ := unix.Getpriority(unix.PRIO_PROCESS, 0)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
@@ -42,6 +43,7 @@ type wasmEngine struct {
 	// Of the call that runs:
 	stack   [1]uint64
 	input   []byte
+	slept   time.Duration
 	failure *Failure
 	decoder decoder
 }
@@ -148,10 +150,10 @@ func (e *wasmEngine) start() error {
 	if err != nil {
 		return fmt.Errorf("cannot map the module's memory: %w", err)
 	}
-	e.memory, e.input, e.failure = &linearMemory{mapped: mapped}, nil, nil
+	e.memory, e.input, e.failure, e.slept = &linearMemory{mapped: mapped}, nil, nil, 0
 	e.stdout, e.stderr = lineWriter{worker: e.worker}, lineWriter{worker: e.worker}
 	config := wazero.NewModuleConfig().WithName("").WithArgs("transform").WithStartFunctions().WithStdout(&e.stdout).WithStderr(&e.stderr).
-		WithSysWalltime().WithSysNanotime().WithSysNanosleep().WithRandSource(rand.Reader)
+		WithSysWalltime().WithSysNanotime().WithNanosleep(e.sleep).WithRandSource(rand.Reader)
 	for _, name := range slices.Sorted(maps.Keys(e.Env)) {
 		config = config.WithEnv(name, e.Env[name])
 	}
@@ -174,7 +176,7 @@ func (e *wasmEngine) start() error {
 
 func (e *wasmEngine) call(record []byte) *Failure {
 	e.input, e.failure, e.stack[0] = record, nil, uint64(len(record))
-	e.memory.denied, e.stderr.cause = false, ""
+	e.memory.denied, e.stderr.cause, e.slept = false, "", 0
 	return e.outcome(e.transform.CallWithStack(context.Background(), e.stack[:]))
 }
 
@@ -197,6 +199,16 @@ func (e *wasmEngine) outcome(err error) *Failure {
 func (e *wasmEngine) abort(failure *Failure) {
 	e.failure = failure
 	panic(failure)
+}
+
+// sleep keeps the limit itself: to the parent, a worker that sleeps looks like one that is short of the processor.
+func (e *wasmEngine) sleep(ns int64) {
+	d := max(0, time.Duration(ns))
+	if d > e.Limits.Time-e.slept {
+		e.abort(e.Limits.exceeded(TimedOut))
+	}
+	e.slept += d
+	time.Sleep(d)
 }
 
 func (e *wasmEngine) view(m api.Module, function string, at, size uint64) []byte {

@@ -1,11 +1,11 @@
 package sandbox
 
 import (
-	"bytes"
 	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 )
@@ -109,7 +109,7 @@ func TestGoGuestIsConfinedAndItsFailuresAreExplained(t *testing.T) {
 	}
 	expect(t, outcomesOf(t, host.Function(impatient(p), nil), values("sleep", "a")), "timed-out: ...", "a")
 	p.Env = map[string]string{"FORGET": "yes"}
-	if err := host.Function(p, nil).Load(t.Context()); err == nil || !bytes.Contains([]byte(err.Error()), []byte("transform.Register")) {
+	if err := host.Function(p, nil).Load(t.Context()); err == nil || !strings.Contains(err.Error(), "transform.Register") {
 		t.Errorf("a module that registers nothing gives %v", err)
 	}
 }
