@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"shadowlog/broker/route"
 	"shadowlog/internal/browse"
@@ -54,7 +55,7 @@ func explain(err error) *route.Error {
 		return known
 	}
 	_, refused := errors.AsType[*kerr.Error](err)
-	e := &route.Error{Code: codeKafka, Message: err.Error()}
+	e := &route.Error{Code: codeKafka, Message: plainly(err).Error()}
 	switch {
 	case browse.IsDenied(err):
 		e.Code = codeDenied
@@ -70,6 +71,14 @@ func explain(err error) *route.Error {
 		e.Code = codeRetriable
 	}
 	return e
+}
+
+// plainly replaces franz-go's guess at TLS or SASL, which the tunnel does not have.
+func plainly(err error) error {
+	if _, hungUp := errors.AsType[*kgo.ErrFirstReadEOF](err); hungUp {
+		return errors.New("a node is down or out of reach")
+	}
+	return err
 }
 
 func isRebalance(err error) bool {

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -55,7 +56,7 @@ func (s *lanes) take(ctx context.Context, caller access.Caller) (_ *lane, err er
 	l := s.pick(caller)
 	if l.owner != caller || l.client.Client == nil {
 		l.close()
-		if l.client, err = s.tunnel.Client(caller, kgo.WithContext(s.life), kgo.ClientID(clientID)); err != nil {
+		if l.client, err = newClient(s.life, s.tunnel, caller); err != nil {
 			s.give(l)
 			return nil, err
 		}
@@ -63,9 +64,6 @@ func (s *lanes) take(ctx context.Context, caller access.Caller) (_ *lane, err er
 	}
 	return l, nil
 }
-
-// clientID is what quotas and group descriptions see.
-const clientID = "shadowlog-proxy"
 
 // pick prefers the caller's own, then one with no client, then a new one, and then the oldest.
 func (s *lanes) pick(caller access.Caller) *lane {
@@ -112,5 +110,24 @@ func (s *lanes) closeIdle(before time.Time) {
 func (l *lane) close() {
 	if l.client.Client != nil {
 		l.client.Close()
+	}
+}
+
+// newClient returns one that ends with ctx, and must still be closed.
+func newClient(ctx context.Context, t *tunnel.Tunnel, caller access.Caller, opts ...kgo.Opt) (browse.Client, error) {
+	return t.Client(caller, append(opts, kgo.WithContext(ctx), kgo.ClientID("shadowlog-proxy"), kgo.WithHooks(&lookout{}))...)
+}
+
+// lookout has a client ask which nodes are up when one hangs up. franz-go forgets a coordinator once it cannot be dialled or
+// is not listed, and a dial through the tunnel never fails.
+type lookout struct{ client atomic.Pointer[kgo.Client] }
+
+// OnNewClient implements kgo.HookNewClient.
+func (l *lookout) OnNewClient(client *kgo.Client) { l.client.Store(client) }
+
+// OnBrokerE2E implements kgo.HookBrokerE2E.
+func (l *lookout) OnBrokerE2E(_ kgo.BrokerMetadata, _ int16, trip kgo.BrokerE2E) {
+	if client, err := l.client.Load(), trip.Err(); client != nil && err != nil && !errors.Is(err, context.Canceled) {
+		client.ForceMetadataRefresh()
 	}
 }

@@ -141,7 +141,7 @@ func (in *instance) subscribe(r *request) error {
 func (in *instance) join(r *request, m *member) (err error) {
 	ctx, hangUp := context.WithCancel(r.proxy.life)
 	opts := []kgo.Opt{
-		kgo.WithContext(ctx), kgo.ClientID(clientID), kgo.WithHooks(m), kgo.MetadataMaxAge(discoveryInterval),
+		kgo.WithHooks(m), kgo.MetadataMaxAge(discoveryInterval),
 		kgo.ConsumerGroup(in.group), kgo.DisableAutoCommit(), kgo.SessionTimeout(sessionTimeout), kgo.HeartbeatInterval(heartbeatInterval),
 		// Each Kafka client offers one of these unless told otherwise.
 		kgo.Balancers(kgo.RangeBalancer(), kgo.RoundRobinBalancer(), kgo.CooperativeStickyBalancer(), kgo.StickyBalancer()),
@@ -166,7 +166,7 @@ func (in *instance) join(r *request, m *member) (err error) {
 	} else {
 		opts = append(opts, kgo.ConsumeTopics(m.Topics...))
 	}
-	if m.client, err = r.proxy.opts.Tunnel.Client(r.Caller, opts...); err != nil {
+	if m.client, err = newClient(ctx, r.proxy.opts.Tunnel, r.Caller, opts...); err != nil {
 		hangUp()
 		return err
 	}

@@ -126,7 +126,7 @@ func (p *page) ask(ctx context.Context, leader int32, sources []*source, bytes i
 	}
 	resp, err := req.RequestWith(ctx, p.client.Broker(int(leader)))
 	if err != nil {
-		err = browse.Unreached(leader, err)
+		err = browse.Unreached(leader, plainly(err))
 	} else {
 		err = kerr.ErrorForCode(resp.ErrorCode)
 	}

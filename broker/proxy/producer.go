@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"math"
 	"slices"
@@ -85,8 +86,9 @@ type queue struct {
 	// sending is the next batch. doubt is set once it may have been stored, and restarted once it has had a new epoch.
 	sending          batch.Batch
 	doubt, restarted bool
-	// err is that of the last try.
-	err error
+	// err is that of the last try, and culprit the place in the request of the record that it blames, if any.
+	err     error
+	culprit *int
 }
 
 func (q *queue) done() bool {
@@ -135,6 +137,8 @@ func (q *queue) settle(topic string, p *kmsg.ProduceResponseTopicPartition) {
 	case browse.IsPassing(q.err):
 		// Even a leader that says it is none may have passed the batch on first.
 		q.doubt = true
+	case len(p.ErrorRecords) > 0 && uint32(p.ErrorRecords[0].RelativeOffset) < uint32(q.sending.Count()):
+		q.culprit = &q.indexes[len(q.offsets)+int(p.ErrorRecords[0].RelativeOffset)]
 	}
 }
 
@@ -156,8 +160,8 @@ func (r *request) write(t *directory.Topic, queues []*queue) error {
 	for open := slices.Clone(queues); len(open) > 0 && ctx.Err() == nil; {
 		r.sendRound(ctx, t, open)
 		if open = slices.DeleteFunc(open, (*queue).done); slices.ContainsFunc(open, func(q *queue) bool { return q.err != nil }) {
-			if now := r.Directory.Topics().ByID[t.ID]; now == nil {
-				break
+			if r.Directory.Topics().ByID[t.ID] == nil {
+				break // it has been deleted
 			}
 			wake.Sleep(ctx, retryPause)
 		}
@@ -207,7 +211,7 @@ func (r *request) sendRound(ctx context.Context, t *directory.Topic, queues []*q
 				err = errors.New("its reply lacks the partition")
 			}
 			for _, q := range unanswered {
-				q.err, q.doubt = browse.Unreached(leader, err), true
+				q.err, q.doubt = browse.Unreached(leader, plainly(err)), true
 			}
 		})
 	}
@@ -222,25 +226,30 @@ func (q *queue) report(outcomes []outcome) {
 	if len(left) == 0 {
 		return
 	}
-	code, reason, tried := recordRetriable, "the request ran out of time", len(left)
-	if q.err != nil {
-		reason = q.err.Error()
-	}
-	// Each of up to maxRecords outcomes repeats it.
-	reason = string([]rune(reason)[:min(len([]rune(reason)), 500)])
+	tried, reason := len(left), "the request ran out of time"
 	if q.sending != nil {
 		tried = q.sending.Count()
 	}
-	first, rest := "not written: "+reason, "not written, since an earlier record of its partition failed"
-	if q.doubt {
-		first = "outcome unknown: " + reason
-	} else if q.err != nil && !browse.IsPassing(q.err) && !errors.Is(q.err, kerr.InvalidProducerEpoch) {
-		code = recordRefused
+	if q.err != nil {
+		reason = q.err.Error()
 	}
-	later := outcome{Code: new(recordRetriable), Error: &rest}
+	// Each of up to maxRecords outcomes repeats the reason.
+	failure := func(code int, format string) outcome {
+		return outcome{Code: &code, Error: new(fmt.Sprintf(format, reason))}
+	}
+	failed := failure(recordRetriable, "not written: %.500s")
+	later := outcome{Code: new(recordRetriable), Error: new("not written: an earlier record of its partition failed")}
+	if q.doubt {
+		failed = failure(recordRetriable, "outcome unknown: %.500s")
+	} else if q.err != nil && !browse.IsPassing(q.err) && !errors.Is(q.err, kerr.InvalidProducerEpoch) {
+		failed = failure(recordRefused, "not written: %.500s")
+	}
+	if q.culprit != nil && !q.doubt {
+		tried, later.Error = 0, new(fmt.Sprintf("not written: records[%d] of the same partition was refused", *q.culprit))
+	}
 	for i, index := range left {
-		if outcomes[index] = later; i < tried {
-			outcomes[index] = outcome{Code: &code, Error: &first}
+		if outcomes[index] = later; i < tried || q.culprit != nil && index == *q.culprit {
+			outcomes[index] = failed
 		}
 	}
 }
