@@ -6,12 +6,14 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"flag"
 	"fmt"
 	"io"
 	"math"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -26,6 +28,7 @@ import (
 	"shadowlog/broker/brokertest"
 	"shadowlog/integration/harness"
 	"shadowlog/integration/probe"
+	"shadowlog/internal/schema"
 	"shadowlog/internal/wake"
 )
 
@@ -33,6 +36,8 @@ var (
 	screenshots = flag.String("screenshots", "", "a folder for a picture of each page")
 	busyFor     = flag.Duration("busy", 0, "how long the load runs before the pages are looked at")
 )
+
+const markup = `<img src=x onerror="document.title='run'"><script>document.title='run'</script>`
 
 // browser runs the scenes of testdata/scenes.js, one for each line that it is sent.
 type browser struct {
@@ -109,6 +114,31 @@ func keepBusy(t *testing.T, addresses []string) (stop func()) {
 	return stop
 }
 
+func produceWithSchemas(t *testing.T, n *harness.Node) {
+	for _, s := range [][2]string{
+		{"AVRO", `{"type":"record","name":"User","fields":[{"name":"name","type":"string"}]}`},
+		{"PROTOBUF", `syntax = "proto3"; message Coin { int32 cents = 1; }`},
+		{"JSON", `{"type":"array"}`},
+	} {
+		body := fmt.Sprintf(`{"schemaType":%q,"schema":%q}`, s[0], s[1])
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+n.HTTP+"/subjects/"+s[0]+"/versions", strings.NewReader(body))
+		must(t, err)
+		response, err := http.DefaultClient.Do(request)
+		must(t, err)
+		if must(t, response.Body.Close()); response.StatusCode != http.StatusOK {
+			t.Fatalf("registering %s: %s", s[0], response.Status)
+		}
+	}
+	framed := func(id int32, payload string) []byte { return append(schema.AppendHeader(nil, id), payload...) }
+	user := func(name string) []byte { return framed(1, string(binary.AppendVarint(nil, int64(len(name))))+name) }
+	n.Dial().Create("typed", 1)
+	must(t, client(t, []string{n.Kafka}, kgo.DefaultProduceTopic("typed")).ProduceSync(t.Context(),
+		&kgo.Record{Key: user("Ada"), Value: framed(2, "\x00\x08\x96\x01")},
+		&kgo.Record{Value: framed(3, fmt.Sprintf(`[9007199254740993,%q]`, markup))},
+		&kgo.Record{Value: framed(99, "\xff")},
+		&kgo.Record{Value: user(strings.Repeat("\x01", 30_000))}).FirstErr())
+}
+
 func TestConsoleShowsAClusterAndItsReplica(t *testing.T) {
 	b := openBrowser(t)
 	c := harness.StartCluster(t, 3, "--archive-interval", "2s", "--shards", "2")
@@ -122,7 +152,6 @@ func TestConsoleShowsAClusterAndItsReplica(t *testing.T) {
 	admin.Create("odd", 1)
 	b.play("emptyTopic", first)
 
-	const markup = `<img src=x onerror="document.title='run'"><script>document.title='run'</script>`
 	now := time.Now()
 	must(t, client(t, c.Addresses(), kgo.DefaultProduceTopic("odd")).ProduceSync(t.Context(),
 		&kgo.Record{Key: []byte(markup), Value: []byte(markup), Headers: []kgo.RecordHeader{{Key: markup, Value: []byte(markup)}}, Timestamp: now.Add(-5 * time.Hour)},
@@ -138,6 +167,8 @@ func TestConsoleShowsAClusterAndItsReplica(t *testing.T) {
 	time.Sleep(*busyFor)
 	b.play("busy", first)
 	b.play("text", first)
+	produceWithSchemas(t, first)
+	b.play("schemas", first)
 	b.play("replica", replica)
 
 	c.Nodes[2].Kill()

@@ -73,7 +73,10 @@ export const topic = parameters => ({
   },
 });
 
-function payload(p) {
+const formats = { AVRO: 'Avro', PROTOBUF: 'Protobuf', JSON: 'JSON Schema' };
+
+function payload(p, decoded) {
+  if (decoded) return [marked('faint', `${formats[decoded.type]}, schema ${decoded.schema_id}`), el('pre.text', {}, visible(decoded.text))];
   if (p === null || p === '') return marked('faint', p === null ? 'null' : 'empty');
   return typeof p === 'string' ? el('pre.text', {}, visible(p)) : [marked('faint', 'binary'), el('pre', {}, hex(p.base64))];
 }
@@ -111,8 +114,8 @@ export function records(given, refresh) {
       return card(null, steps(), r.records.length === 0 ? el('p.empty', {}, 'There is no record from there on.') : table(r.records,
         ['Offset', record => count(record.offset), 'number.fit'],
         ['Time, UTC', record => timestamp(record.timestamp), 'fit'],
-        ['Key', record => (record.cut && record.key === null ? '' : payload(record.key)), 'side'],
-        ['Value', record => [!(record.cut && record.value === null) && payload(record.value), record.cut && marked('warning', 'This record is too large to show whole.')]],
+        ['Key', record => (record.cut && record.key === null ? '' : payload(record.key, record.key_text)), 'side'],
+        ['Value', record => [!(record.cut && record.value === null) && payload(record.value, record.value_text), record.cut && marked('warning', 'This record is too large to show whole.')]],
         ['Headers', record => record.headers?.map(h => el('pre.text', {}, `${inline(h.key)}: ${inline(h.value)}`)), 'side'],
         ['Size', record => bytes(record.size), 'number.fit']),
       r.records.length > 10 && steps());

@@ -130,6 +130,17 @@ const scenes = {
     assert.equal(await page.locator('main img, main script, main b').count(), 0);
   },
 
+  async schemas() {
+    await visit('records?topic=typed');
+    await row('Avro, schema 1', '{"name":"Ada"}', 'Protobuf, schema 2', '{"cents":150}');
+    await row('JSON Schema, schema 3', `[9007199254740993,${JSON.stringify(markup)}]`);
+    await row('binary', '00 00 00 00 63 ff');
+    await row('Avro, schema 1', 'too large to show whole');
+    assert.equal((await page.locator('tbody tr:last-child pre').textContent()).length, 64 << 10);
+    assert.equal(await page.locator('main img, main script').count(), 0);
+    await shot('busy-schema-records');
+  },
+
   async replica() {
     await visit('');
     await see('Replica lag');
