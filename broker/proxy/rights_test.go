@@ -83,11 +83,12 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 		c.expect(request, route.body, 401)
 		for i := range route.rights {
 			holding(slices.Delete(slices.Clone(route.rights), i, i+1), func() {
-				if pattern == "GET /topics" {
+				switch pattern {
+				case "GET /topics":
 					alice.equal(request, "", "[]")
-				} else if pattern == "GET "+instance+"/records" {
+				case "GET " + instance + "/records":
 					alice.expect(request, route.body, 40301)
-				} else {
+				default:
 					alice.expect(request, route.body, 40301, "User:alice lacks the right")
 				}
 			})
