@@ -135,7 +135,9 @@ func (c *Checker) find(ctx context.Context, s *side, id int32, payload []byte) (
 		return nil, err
 	}
 	u := s.use(id, parsed.Schema, payload)
-	if s.Strategy == topicconfig.RecordName && !has(u.name) || s.Strategy == topicconfig.TopicRecordName && !has(c.topic+"-"+u.name) {
+	if s.Strategy != topicconfig.TopicName && u.name == "" {
+		return nil, fmt.Errorf("%w: the %s is of no named type of schema %d, which %s needs", ErrMismatch, s.what, id, s.Strategy)
+	} else if s.Strategy == topicconfig.RecordName && !has(u.name) || s.Strategy == topicconfig.TopicRecordName && !has(c.topic+"-"+u.name) {
 		return nil, noSchema(id)
 	}
 	s.accept(u, parsed.Schema)

@@ -69,18 +69,19 @@ func TestBadValueIsRefusedWithWhatWouldDo(t *testing.T) {
 }
 
 func TestLimitsComeFromSettingsOrDefaults(t *testing.T) {
+	unchecked := topicconfig.SchemaRule{Strategy: topicconfig.TopicName}
 	for want, configs := range map[topicconfig.Limits]map[string]string{
 		{
 			MaxBatchBytes: 1048588, MaxBefore: math.MaxInt64, MaxAfter: 3_600_000, Delete: true,
 			RetentionMs: -1, RetentionBytes: -1, LocalRetentionMs: -2, LocalRetentionBytes: -2, DeleteRetentionMs: 86_400_000,
 			MaxCompactionLagMs: math.MaxInt64, SegmentMs: 604_800_000, SegmentBytes: 1 << 30, MinDirtyRatio: 0.5,
-			GzipLevel: -1, LZ4Level: 9, ZstdLevel: 3,
+			GzipLevel: -1, LZ4Level: 9, ZstdLevel: 3, KeySchema: unchecked, ValueSchema: unchecked,
 		}: nil,
 		{
 			MaxBatchBytes: 1, LogAppendTime: true, MaxBefore: 2, MaxAfter: 3, Compact: true,
 			RetentionMs: 7, RetentionBytes: 6, LocalRetentionMs: 5, LocalRetentionBytes: 4, DeleteRetentionMs: 8,
 			MinCompactionLagMs: 9, MaxCompactionLagMs: 10, SegmentMs: 11, SegmentBytes: 2_000_000, MinDirtyRatio: 0.25,
-			Recompress: true, Codec: batch.LZ4, GzipLevel: 2, LZ4Level: 13, ZstdLevel: 14,
+			Recompress: true, Codec: batch.LZ4, GzipLevel: 2, LZ4Level: 13, ZstdLevel: 14, KeySchema: unchecked, ValueSchema: unchecked,
 		}: settings(`max.message.bytes=1 message.timestamp.type=LogAppendTime message.timestamp.before.max.ms=2
 			message.timestamp.after.max.ms=3 cleanup.policy=compact retention.ms=7 retention.bytes=6 local.retention.ms=5
 			local.retention.bytes=4 delete.retention.ms=8 min.compaction.lag.ms=9 max.compaction.lag.ms=10 segment.ms=11
