@@ -137,13 +137,14 @@ func (p *process) ask(ctx context.Context, t tag, body []byte, limit time.Durati
 	_ = p.from.SetReadDeadline(time.Now().Add(limit))
 	for {
 		t, size, err := readHead(p.answers, &p.head)
-		if err != nil {
+		switch {
+		case err != nil:
 			return 0, buffer, err
-		} else if t != tagLog && t != tagSlow && size <= most {
+		case t != tagLog && t != tagSlow && size <= most:
 			_ = p.from.SetReadDeadline(time.Now().Add(transferLimit))
 			buffer, err = readBody(p.answers, buffer, size)
 			return t, buffer, err
-		} else if size > maxText || t == tagSlow && size != 4 {
+		case size > maxText || t == tagSlow && size != 4:
 			return 0, buffer, errProtocol
 		}
 		if buffer, err = readBody(p.answers, buffer, size); err != nil {

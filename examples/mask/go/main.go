@@ -45,7 +45,8 @@ func mask(r transform.Record) ([]transform.Record, error) {
 		at = valueEnd(text, start)
 		out, copied = append(append(out, text[copied:start]...), masked(text[start:at])...), at
 	}
-	r.Value = append(out, text[copied:]...)
+	out = append(out, text[copied:]...)
+	r.Value = out
 	return []transform.Record{r}, nil
 }
 
