@@ -72,10 +72,7 @@ func (r *Registry) delete(q request, pick func(*snapshot) ([]version, error)) (g
 
 // without refuses to leave a live schema with a deleted reference, or any schema with one that leads nowhere.
 func (v view) without(gone []version, permanent bool) (shadowindex.Registry, error) {
-	stays := func(item version) bool {
-		_, goes := slices.BinarySearchFunc(gone, item, version.Compare)
-		return !goes
-	}
+	stays := func(item version) bool { return !contains(gone, item) }
 	holds := func(item version) bool { return stays(item) && (permanent || !item.Deleted) }
 	next, unused := v.Registry, map[int32]bool{}
 	for _, item := range gone {

@@ -123,6 +123,11 @@ func with[T shadowindex.Item[T]](list []T, item T) []T {
 	return slices.Concat(list[:i], []T{item}, rest)
 }
 
+func contains(sorted []version, v version) bool {
+	_, found := slices.BinarySearchFunc(sorted, v, version.Compare)
+	return found
+}
+
 func isLive(v version) bool { return !v.Deleted }
 
 func (s *snapshot) schema(id int32) (shadowindex.Schema, error) {
