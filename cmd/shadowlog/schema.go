@@ -131,7 +131,7 @@ func (t *schemaTool) delete() *cobra.Command {
 	cmd.Long = cmd.Short + ".\n\nThe delete is soft: the schema can still be found by its ID, so its records can still be read. With --permanent they may not be."
 	cmd.Flags().Var(&t.version, "version", "only the version with this `number`")
 	permanent := cmd.Flags().Bool("permanent", false, "remove it for good, whether or not it is soft-deleted already")
-	t.guard.addFlags(cmd)
+	t.addFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error { return t.remove(cmd, args[0], *permanent) }
 	return cmd
 }

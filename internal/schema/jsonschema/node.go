@@ -61,8 +61,6 @@ type span struct{ min, max int }
 
 var anyCount = span{0, unbounded}
 
-func (s span) has(n int) bool { return s.min <= n && n <= s.max }
-
 type bound struct {
 	decimal
 	exact     *big.Rat
