@@ -47,7 +47,7 @@ tools: build
 
 # The overload and the tour of faults each run alone, since they take both cores.
 test-integration: tools
-	$(INTEGRATION) -skip SuitePassesOnThreeNodes $(addprefix ./integration/,. franzgo oracle clients tools recovery)
+	$(INTEGRATION) -skip SuitePassesOnThreeNodes $(addprefix ./integration/,. franzgo oracle clients tools recovery schemas transforms)
 	$(INTEGRATION) -p 1 ./integration/console ./integration/readme
 	$(INTEGRATION) ./integration/overload
 	$(INTEGRATION) -skip IsCaught ./integration/chaos

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -143,6 +144,8 @@ func (p *production) checkSchemas(ctx context.Context, out *outcome, b batch.Bat
 		if r.Skipped > 0 {
 			refusal = refuse(kerr.MessageTooLarge, fmt.Sprintf("record %d is too large to check against its schema: the limit is %d MiB", index, largest>>20))
 		} else if refusal = checker.Check(ctx, r.Key, r.Value); errors.Is(refusal, registry.ErrMismatch) {
+			// Some clients drop the message. It quotes nothing of the record.
+			p.complain("a record does not match its topic's schemas", slog.String("topic", topic.Name), slog.Any("error", refusal))
 			refusal = refuseRecord(index, fmt.Sprintf("record %d: %v", index, refusal))
 		} else if refusal == nil && index%64 == 63 {
 			refusal = ctx.Err()

@@ -41,7 +41,7 @@ func newRoot() *cobra.Command {
 		}
 		root.AddCommand(commands...)
 	}
-	section("Data", newTopic(), newGroupTool(), newSchema())
+	section("Data", newTopic(), newGroupTool(), newSchema(), newTransform())
 	section("Running a cluster", newStart(), newCluster(), newNode(), newTune())
 	section("Buckets and recovery", newReplica(), newRestore(), newBucket())
 	section("Access", newUser(), newACL(), newQuota())

@@ -17,6 +17,7 @@ import (
 
 	"shadowlog/archiver/audit"
 	"shadowlog/broker/admin"
+	"shadowlog/broker/transform"
 	"shadowlog/internal/browse"
 )
 
@@ -40,7 +41,7 @@ func printable(text string) string {
 
 // printed is what --json can give.
 type printed interface {
-	admin.Reply | audit.Overview | audit.Problem | audit.Totals | browse.Record | browse.Topic | browse.Group |
+	admin.Reply | audit.Overview | audit.Problem | audit.Totals | browse.Record | browse.Topic | browse.Group | transform.Status | transform.Line |
 		schemaVersion | schemaVerdict | schemaSetting |
 		planned | listedUser | listedACL | listedQuota | listedTopic | moved | produced | tuneReport | build
 }

@@ -187,7 +187,11 @@ func (p *producer) send(ctx context.Context, writer browse.Client, in io.Reader)
 		case err == nil:
 			written.Add(1)
 		case errors.Is(err, kerr.PolicyViolation):
-			fail(fmt.Errorf("topic %q is read-only on this read replica: produce to its origin", p.topic.Name))
+			// The client library drops the node's own words.
+			fail(fmt.Errorf("topic %q takes no records: it is read-only on this read replica, or its inline transform is paused", p.topic.Name))
+		case errors.Is(err, kerr.InvalidRecord):
+			fail(fmt.Errorf("topic %q refuses a record (INVALID_RECORD): it lacks the key that compaction needs, or does not match the topic's schemas "+
+				"(see the node's log), or is rejected by its inline transform (see 'shadowlog transform logs')", p.topic.Name))
 		default:
 			fail(err)
 		}

@@ -88,6 +88,9 @@ func Run(t testing.TB, opts Options) Result {
 	r.load = load.Start(r.history, clients)
 	t.Cleanup(r.load.Close)
 	if opts.Ledger {
+		if err := r.cluster.Deploy("derive", ledger.Transform); err != nil {
+			t.Fatalf("the transform was not deployed: %v", err)
+		}
 		r.ledger = ledger.Start(&r.history.Ledger, clients, r.load)
 		t.Cleanup(r.ledger.Close)
 	}

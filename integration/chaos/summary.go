@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -47,7 +48,12 @@ func (r *run) summary(seed uint64, result Result) string {
 	}
 	row(outcomes[history.Acknowledged], "transactions committed, and copied by each group")
 	row(outcomes[history.Refused], "transactions aborted, abandoned or failed")
-	row(outcomes[history.Unknown], "commits with no answer\n")
+	row(outcomes[history.Unknown], "commits with no answer")
+	results := 0
+	for _, a := range r.history.Ledger.Audits {
+		results = max(results, len(slices.Concat(slices.Collect(maps.Values(a.Derived))...)))
+	}
+	row(results, "results of the transform\n")
 	for _, tally := range result.Upkeep {
 		row(tally.Count, tally.What)
 	}

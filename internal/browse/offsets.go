@@ -121,6 +121,14 @@ func At(offset int64) Position { return Position{atOffset, offset} }
 // IsOffset reports whether the position is a number, which means something else in each partition.
 func (p Position) IsOffset() bool { return p.kind == atOffset }
 
+// String is what ParsePosition reads as the same position, whenever and wherever it is read.
+func (p Position) String() string {
+	if p.kind == atStart {
+		return "start"
+	}
+	return [...]string{atOffset: "", beforeEnd: "-", atTime: "@"}[p.kind] + strconv.FormatInt(p.value, 10)
+}
+
 // PositionForms lists what ParsePosition reads.
 const PositionForms = `start, end, an offset, -N for the last N, "2h ago", 2026-01-31T09:00:00Z, or @ and Unix milliseconds`
 

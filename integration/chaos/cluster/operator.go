@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,12 +10,14 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"shadowlog/broker/transform"
 )
 
 var web = &http.Client{Timeout: 3 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
 
-func (n *Node) call(method, path string) ([]byte, error) {
-	req, err := http.NewRequestWithContext(context.Background(), method, "http://"+n.HTTP+path, nil)
+func (n *Node) call(method, path string, request ...byte) ([]byte, error) {
+	req, err := http.NewRequestWithContext(context.Background(), method, "http://"+n.HTTP+path, bytes.NewReader(request))
 	if err != nil {
 		return nil, err
 	}
@@ -120,6 +123,18 @@ func (c *Cluster) Command(n *Node, verb string) error {
 		if verb == "decommission" && !n.Running() {
 			return nil // an earlier try got through, and only its reply was lost
 		}
+		return err
+	})
+}
+
+// Deploy returns once a member has taken the transform.
+func (c *Cluster) Deploy(name string, spec transform.Spec) error {
+	body, err := json.Marshal(spec)
+	if err != nil {
+		return err
+	}
+	return c.await(func() error {
+		_, err := c.Members()[0].call(http.MethodPut, "/v1/transforms/"+name, body...)
 		return err
 	})
 }

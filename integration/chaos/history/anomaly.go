@@ -20,6 +20,7 @@ const (
 	AbortedRead    Kind = "aborted read"
 	Torn           Kind = "torn transaction"
 	LostCommit     Kind = "lost commit"
+	Misderived     Kind = "derived topic differs from its input"
 	Skipped        Kind = "poll skipped"
 	Rewound        Kind = "poll went backwards"
 	Truncation     Kind = "client detected truncation"

@@ -41,11 +41,21 @@ type Audit struct {
 	Copies  map[Copy]int
 	// Latest has, for each writer, the numbers that it saw in the compacted topic, in order.
 	Latest map[int][]int
+	// Inputs has each partition's entries in order, and Derived what a transform has made of them.
+	Inputs, Derived map[int32][]Input
 }
+
+// Input is an entry, and its offset.
+type Input struct {
+	Entry
+	Offset int64
+}
+
+func (i Input) String() string { return fmt.Sprint(i.Entry, "@", i.Offset) }
 
 // NewAudit returns one that has seen nothing.
 func NewAudit(site Site) *Audit {
-	return &Audit{Site: site, Entries: map[Entry]int{}, Copies: map[Copy]int{}, Latest: map[int][]int{}}
+	return &Audit{Site: site, Entries: map[Entry]int{}, Copies: map[Copy]int{}, Latest: map[int][]int{}, Inputs: map[int32][]Input{}, Derived: map[int32][]Input{}}
 }
 
 func (l *Ledger) transaction(writer, number int) (t Transaction, sent bool) {
@@ -86,6 +96,7 @@ func (l *Ledger) check(report Report) {
 		}
 	}
 	for _, a := range l.Audits {
+		a.checkDerived(report)
 		for writer := 0; a.Final && writer < len(l.Transactions); writer++ {
 			l.checkWhole(report, a, writer, seen)
 		}
@@ -121,5 +132,21 @@ func (l *Ledger) checkWhole(report Report, a *Audit, writer int, seen map[Entry]
 		report.add(Torn, func() string {
 			return fmt.Sprintf("%d/%d is not the last of its key in the compacted topic on the %s", writer, newest, a.Site)
 		})
+	}
+}
+
+// checkDerived reports the first place in each partition where the results are not the inputs. A tail may be ahead in either.
+func (a *Audit) checkDerived(report Report) {
+	for _, partition := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(sortedKeys(a.Inputs), sortedKeys(a.Derived))))) {
+		inputs, derived, same := a.Inputs[partition], a.Derived[partition], 0
+		for same < min(len(inputs), len(derived)) && inputs[same] == derived[same] {
+			same++
+		}
+		if same < min(len(inputs), len(derived)) || a.Final && len(inputs) != len(derived) {
+			next := func(list []Input) []Input { return list[same:min(len(list), same+3)] }
+			report.add(Misderived, func() string {
+				return fmt.Sprintf("after %d records, partition %d on the %s has the inputs %+v and the results %+v", same, partition, a.Site, next(inputs), next(derived))
+			})
+		}
 	}
 }

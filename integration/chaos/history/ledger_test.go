@@ -11,6 +11,8 @@ func soundLedger() (*Ledger, *Audit) {
 	for _, e := range []Entry{{0, 0, 0}, {0, 0, 1}, {0, 2, 0}, {0, 2, 1}} {
 		a.Entries[e], a.Copies[Copy{e, 0}] = 1, 1
 	}
+	a.Inputs[1] = []Input{{Entry{0, 0, 0}, 0}, {Entry{0, 0, 1}, 1}, {Entry{0, 2, 0}, 6}}
+	a.Derived[1] = slices.Clone(a.Inputs[1])
 	a.Final, a.Latest[0] = true, []int{0, 2}
 	return &Ledger{Transactions: [][]Transaction{{{Acknowledged, 2}, {Refused, 2}, {Unknown, 2}, {Unknown, 2}}}, Groups: 1, Audits: []*Audit{a}}, a
 }
@@ -37,6 +39,10 @@ func TestEachAnomalyOfTransactionsIsFound(t *testing.T) {
 		"a copy made twice":        {func(_ *Ledger, a *Audit) { a.Copies[Copy{Entry{0, 0, 0}, 0}]++ }, []Kind{Duplicate}},
 		"an entry that is skipped": {func(_ *Ledger, a *Audit) { delete(a.Copies, Copy{Entry{0, 0, 0}, 0}) }, []Kind{Undelivered}},
 		"an entry from nowhere":    {func(_ *Ledger, a *Audit) { a.Entries[Entry{0, 9, 0}] = 1 }, []Kind{Phantom}},
+		"a result made twice":      {func(_ *Ledger, a *Audit) { a.Derived[1] = append(a.Derived[1], a.Derived[1][2]) }, []Kind{Misderived}},
+		"a result that is missing": {func(_ *Ledger, a *Audit) { a.Derived[1] = a.Derived[1][:2] }, []Kind{Misderived}},
+		"results out of order":     {func(_ *Ledger, a *Audit) { slices.Reverse(a.Derived[1]) }, []Kind{Misderived}},
+		"a result elsewhere":       {func(_ *Ledger, a *Audit) { a.Derived[2] = a.Derived[1][:1] }, []Kind{Misderived}},
 		"an entry that only a tail saw": {func(l *Ledger, _ *Audit) {
 			l.Audits = append(l.Audits, &Audit{Entries: map[Entry]int{{0, 3, 0}: 1}})
 		}, []Kind{Torn}},

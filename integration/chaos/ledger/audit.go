@@ -21,7 +21,7 @@ type auditor struct {
 }
 
 func (l *Ledger) newAuditor(site history.Site, seeds []string) auditor {
-	a := auditor{history.NewAudit(site), l, load.NewClient(seeds, kgo.ConsumeTopics(entries.Name, copies.Name, latest.Name),
+	a := auditor{history.NewAudit(site), l, load.NewClient(seeds, kgo.ConsumeTopics(entries.Name, copies.Name, latest.Name, derived.Name),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(250*time.Millisecond), kgo.KeepRetryableFetchErrors())}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -38,10 +38,13 @@ func (a auditor) poll(ctx context.Context) {
 	defer a.ledger.mu.Unlock()
 	for r := range fetches.RecordsAll() {
 		c := history.Copy{Entry: history.Entry{Writer: -1}}
-		_, _ = fmt.Sscanf(string(r.Value), "%d/%d/%d %d", &c.Writer, &c.Number, &c.Part, &c.Group) // only copies have the last
+		_, _ = fmt.Sscanf(string(r.Value), "%d/%d/%d %d", &c.Writer, &c.Number, &c.Part, &c.Group) // a result has its offset in place of a group
 		switch r.Topic {
 		case entries.Name:
 			a.Entries[c.Entry]++
+			a.Inputs[r.Partition] = append(a.Inputs[r.Partition], history.Input{Entry: c.Entry, Offset: r.Offset})
+		case derived.Name:
+			a.Derived[r.Partition] = append(a.Derived[r.Partition], history.Input{Entry: c.Entry, Offset: int64(c.Group)})
 		case copies.Name:
 			a.Copies[c]++
 		default:

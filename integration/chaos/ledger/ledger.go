@@ -1,7 +1,8 @@
 // Package ledger is the clients that use transactions and consumer groups.
 //
 // Writers commit, abort and abandon transactions that span partitions. Two groups, one on each protocol, copy the
-// committed entries exactly once. Auditors read what is committed, and a third group's offset is raised and probed.
+// committed entries exactly once, and so does a transform in the cluster.
+// Auditors read what is committed, and a third group's offset is raised and probed.
 //
 // A Ledger owns a goroutine for each client. Close stops them and waits.
 package ledger
@@ -14,8 +15,10 @@ import (
 	"time"
 
 	"shadowlog/broker/coordinator"
+	"shadowlog/broker/transform"
 	"shadowlog/integration/chaos/history"
 	"shadowlog/integration/chaos/load"
+	"shadowlog/internal/sandbox"
 )
 
 const (
@@ -30,10 +33,17 @@ const (
 var (
 	entries = load.Topic{Name: "entries", Partitions: 4}
 	copies  = load.Topic{Name: "copies", Partitions: 2}
+	derived = load.Topic{Name: "derived", Partitions: entries.Partitions}
 	latest  = load.Topic{Name: "latest", Partitions: 1, Policy: history.Policy{Compacted: true}}
 
 	// Topics must exist before Start.
-	Topics = []load.Topic{entries, copies, latest}
+	Topics = []load.Topic{entries, copies, latest, derived}
+
+	// Transform must be deployed before Start.
+	Transform = transform.Spec{
+		Input: entries.Name, Outputs: []string{derived.Name}, Language: sandbox.JavaScript,
+		Code: []byte(`function transform(r) { return {value: r.value.text() + " " + r.source.offset} }`),
+	}
 )
 
 func writerID(writer int) string { return fmt.Sprint("writer-", writer) }
@@ -137,9 +147,15 @@ func (l *Ledger) AwaitProgress() {
 	}
 }
 
-// lacking names a commit, up to each writer's number, of which an audit lacks a part or a copy.
+// lacking names a commit, up to each writer's number, of which an audit lacks a part, a copy or a result.
 func (l *Ledger) lacking(audits []*history.Audit, upTo [writers]int) (history.Kind, string) {
 	for _, a := range audits {
+		for partition, inputs := range a.Inputs {
+			// Only what was committed by the start of the wait is owed.
+			if i := len(a.Derived[partition]); i < len(inputs) && inputs[i].Writer >= 0 && inputs[i].Number <= upTo[inputs[i].Writer] {
+				return a.Site.Lagging(), fmt.Sprintf("the %s has no result for %s", a.Site, inputs[i])
+			}
+		}
 		for writer, last := range upTo {
 			// The newest are the likeliest to be missing.
 			for number := last; number >= 0; number-- {

@@ -1,0 +1,2 @@
+// Package transforms runs the examples on a real cluster, through the command line.
+package transforms
