@@ -71,6 +71,16 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "Origin {{ $labels.origin }} is {{ $labels.state }}. 'shadowlog replica status' says more."}
+      - alert: ShadowlogTransformStopped
+        expr: sum by (job) (shadowlog_transform_stopped_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Transforms have stopped in {{ $value }} partitions. 'shadowlog transform list' says why."}
+      - alert: ShadowlogTransformRetrying
+        expr: shadowlog_transforms_retrying > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "A transform on {{ $labels.instance }} cannot read or commit. 'shadowlog transform list' says why."}
       - alert: ShadowlogCertificateExpires
         expr: shadowlog_certificate_expiry_seconds < 14 * 86400
         labels: {severity: warning}

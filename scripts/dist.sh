@@ -45,7 +45,7 @@ deb() {
 	place 644 "$1/completions/shadowlog.zsh" usr/share/zsh/vendor-completions/_shadowlog
 	place 644 "$1/completions/shadowlog.fish" usr/share/fish/vendor_completions.d/shadowlog.fish
 	place 644 README.md usr/share/doc/shadowlog/README.md
-	cp -R "$1/docs" "$1/deploy" "$root/usr/share/doc/shadowlog"
+	cp -R "$1/docs" "$1/deploy" "$1/examples" "$root/usr/share/doc/shadowlog"
 	place 755 deploy/debian/postinst DEBIAN/postinst
 	place 755 deploy/debian/prerm DEBIAN/prerm
 	echo /etc/shadowlog/shadowlog.yaml >"$root/DEBIAN/conffiles"
@@ -69,7 +69,7 @@ for platform in $platforms; do
 	name=shadowlog-$version-$os-$arch
 	mkdir "$work/$name"
 	compile "$os" "$arch" "$work/$name/shadowlog"
-	cp -R README.md docs deploy "$work/completions" "$work/$name"
+	cp -R README.md docs deploy examples "$work/completions" "$work/$name"
 	tar -C "$work" -czf "$work/out/$name.tar.gz" "$name"
 	if [ "$os" = linux ]; then deb "$work/$name" "$arch"; fi
 done
