@@ -102,13 +102,19 @@ func (f *Function) load(p *process) error {
 		err = p.prepare(ctx, tagLoad, body, transferLimit)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot start a worker for the transform: %s", p.end(err, program.Limits).Text)
+		failure, mishap := p.end(err, program.Limits)
+		if mishap != nil {
+			return mishap
+		}
+		return errors.New("cannot start a worker for the transform: " + failure.Text)
 	}
 	if err := p.prepare(ctx, tagCompile, program.Code, compileLimit); err != nil {
-		switch failure := p.end(err, program.Limits); failure.Kind {
-		case TimedOut:
+		switch failure, mishap := p.end(err, program.Limits); {
+		case mishap != nil:
+			return mishap
+		case failure.Kind == TimedOut:
 			return f.unfit(err, fmt.Sprintf("compiling it takes more than %s", compileLimit))
-		case OutOfMemory:
+		case failure.Kind == OutOfMemory:
 			return f.unfit(err, "compiling it takes too much memory")
 		default:
 			return f.unfit(err, "compiling it has failed: "+failure.Text)
@@ -128,7 +134,11 @@ func (f *Function) renew(ctx context.Context, p *process) error {
 	limits := f.program.Limits
 	limits.Time += startAllowance
 	if err := p.prepare(ctx, tagStart, nil, limits.Time); err != nil {
-		return f.unfit(err, startFailed(p.end(err, limits)).Error())
+		failure, mishap := p.end(err, limits)
+		if mishap != nil {
+			return mishap
+		}
+		return f.unfit(err, startFailed(failure).Error())
 	}
 	p.spoiled = false
 	return nil

@@ -19,8 +19,6 @@ const (
 	transferLimit = 30 * time.Second
 	// When a caller gives up, a warm worker has this long to finish and be kept.
 	cancelGrace = 100 * time.Millisecond
-	// starvedAllowance is how much longer a record's last try may take, while its worker is short of the processor.
-	starvedAllowance = 3 * time.Second
 )
 
 // process is the parent's end of a worker. One goroutine at a time talks to it, and any may kill it.
@@ -35,9 +33,8 @@ type process struct {
 
 	spoiled bool // it needs a new instance
 	slow    int  // the record of the last request that it has called slow, or -1
-	// Until patientUntil, a deadline is put off while the worker has had less processor time than owed.
-	patientUntil time.Time
-	owed         time.Duration
+	// meter, if set, times the request in place of the clock.
+	meter *meter
 
 	// Under the Host's lock:
 	served    bool
@@ -92,24 +89,21 @@ func (p *process) wait() {
 	close(p.ended)
 }
 
-// bePatient keeps a busy machine from using up the time of the next request.
+// bePatient keeps a busy or paused machine from using up the time of the next request.
 func (p *process) bePatient(limit time.Duration) {
-	if used, known := processorTime(p.cmd.Process.Pid); known {
-		p.patientUntil, p.owed = time.Now().Add(limit+starvedAllowance), used+limit
-	}
+	used, _ := processorTime(p.cmd.Process.Pid)
+	p.meter = newMeter(limit, used)
 }
 
 func (p *process) Read(b []byte) (int, error) {
 	for {
 		n, err := p.from.Read(b)
-		if !errors.Is(err, os.ErrDeadlineExceeded) || time.Now().After(p.patientUntil) {
+		if p.meter == nil || !errors.Is(err, os.ErrDeadlineExceeded) {
+			return n, err
+		} else if err := p.meter.tick(processorTime(p.cmd.Process.Pid)); err != nil {
 			return n, err
 		}
-		used, known := processorTime(p.cmd.Process.Pid)
-		if !known || used >= p.owed {
-			return n, err
-		}
-		_ = p.from.SetReadDeadline(time.Now().Add(min(p.owed-used, time.Until(p.patientUntil)) + time.Millisecond))
+		_ = p.from.SetReadDeadline(time.Now().Add(meterTick))
 	}
 }
 
@@ -127,12 +121,15 @@ func (p *process) ask(ctx context.Context, t tag, body []byte, limit time.Durati
 		})()
 	}
 	p.slow = -1
-	defer func() { p.patientUntil = time.Time{} }()
+	defer func() { p.meter = nil }()
 	_ = p.to.SetWriteDeadline(time.Now().Add(transferLimit))
 	if _, err := p.to.Write(appendHead(p.head[:0], t, len(body))); err != nil {
-		return 0, buffer, err
+		return 0, buffer, stalled(err)
 	} else if _, err := p.to.Write(body); err != nil {
-		return 0, buffer, err
+		return 0, buffer, stalled(err)
+	}
+	if p.meter != nil {
+		limit = meterTick
 	}
 	_ = p.from.SetReadDeadline(time.Now().Add(limit))
 	for {
@@ -141,9 +138,10 @@ func (p *process) ask(ctx context.Context, t tag, body []byte, limit time.Durati
 		case err != nil:
 			return 0, buffer, err
 		case t != tagLog && t != tagSlow && size <= most:
+			p.meter = nil
 			_ = p.from.SetReadDeadline(time.Now().Add(transferLimit))
 			buffer, err = readBody(p.answers, buffer, size)
-			return t, buffer, err
+			return t, buffer, stalled(err)
 		case size > maxText || t == tagSlow && size != 4:
 			return 0, buffer, errProtocol
 		}
@@ -159,6 +157,7 @@ func (p *process) ask(ctx context.Context, t tag, body []byte, limit time.Durati
 
 // prepare sends a request that has no results. The error is a *Refusal if the worker says so.
 func (p *process) prepare(ctx context.Context, t tag, body []byte, limit time.Duration) error {
+	p.bePatient(limit)
 	switch t, reason, err := p.ask(ctx, t, body, limit, nil, maxText); {
 	case err != nil || t == tagReady:
 		return err
@@ -168,22 +167,24 @@ func (p *process) prepare(ctx context.Context, t tag, body []byte, limit time.Du
 	return errProtocol
 }
 
-// end kills a worker that has failed to answer, and says why it did.
-func (p *process) end(cause error, limits Limits) *Failure {
+// end kills a worker that has failed to answer, and says why it did: with a failure, or an error if that was the machine's doing.
+func (p *process) end(cause error, limits Limits) (*Failure, error) {
 	p.kill()
 	<-p.ended
 	status, _ := p.cmd.ProcessState.Sys().(syscall.WaitStatus)
 	said := func(text string) bool { return bytes.Contains(p.stderr, []byte(text)) }
 	switch {
 	case status.ExitStatus() == exitOutOfMemory || said("out of memory") || said("cannot allocate memory") || said("failed to allocate"):
-		return limits.exceeded(OutOfMemory)
+		return limits.exceeded(OutOfMemory), nil
 	case said("stack overflow"):
-		return &Failure{Trapped, "stack overflow"}
+		return &Failure{Trapped, "stack overflow"}, nil
 	case errors.Is(cause, os.ErrDeadlineExceeded):
-		return limits.exceeded(TimedOut)
+		return limits.exceeded(TimedOut), nil
 	case errors.Is(cause, errProtocol):
-		return &Failure{Trapped, cause.Error()}
+		return &Failure{Trapped, cause.Error()}, nil
+	case errors.Is(cause, errStalled):
+		return nil, cause
 	}
 	line, _, _ := bytes.Cut(p.stderr, []byte("\n"))
-	return &Failure{Trapped, bounded(fmt.Sprintf("the worker has died (%s)", cmp.Or(string(line), p.cmd.ProcessState.String())))}
+	return &Failure{Trapped, bounded(fmt.Sprintf("the worker has died (%s)", cmp.Or(string(line), p.cmd.ProcessState.String())))}, nil
 }

@@ -73,7 +73,7 @@ type run struct {
 // Run calls visit once for each input, in order, until it returns false. out is valid only during that call, and empty
 // if failure is set. The function may have run on records past the one at which visit stops.
 //
-// The error is for what is no record's fault: ctx has ended, a worker cannot be started, ErrClosed, or a *Refusal.
+// The error is for what is no record's fault: ctx has ended, a worker cannot be started or run, ErrClosed, or a *Refusal.
 func (f *Function) Run(ctx context.Context, in *Input, visit func(i int, out []Record, failure *Failure) bool) error {
 	if f.invalid != nil {
 		return f.invalid
@@ -150,7 +150,7 @@ func (r *run) step(ctx context.Context) error {
 		return err
 	}
 	if alone {
-		p.bePatient(limits.Time)
+		p.bePatient(limits.Time + timeGrace)
 	}
 	var t tag
 	request := r.in.data[r.in.start(r.next):r.in.start(end)]
@@ -169,15 +169,17 @@ func (r *run) step(ctx context.Context) error {
 		}
 		return nil
 	}
-	failure, slow := p.end(err, limits), p.slow
+	failure, mishap := p.end(err, limits)
 	r.discard(p)
 	switch r.results = r.results[:0]; {
+	case alone && mishap != nil:
+		return cmp.Or(r.interrupted(ctx), mishap)
 	case alone:
 		r.results = append(r.results, result{failure: failure})
 	case end == r.next+1:
 		r.suspect = r.next
-	case slow >= 0 && slow < end-r.next:
-		r.suspect = r.next + slow
+	case p.slow >= 0 && p.slow < end-r.next:
+		r.suspect = r.next + p.slow
 	default:
 		r.singly = end
 	}
