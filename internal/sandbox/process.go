@@ -21,6 +21,8 @@ const (
 	cancelGrace = 100 * time.Millisecond
 )
 
+var errKilled = errors.New("the transform's worker was killed from outside: the machine may be short of memory")
+
 // process is the parent's end of a worker. One goroutine at a time talks to it, and any may kill it.
 type process struct {
 	cmd      *exec.Cmd
@@ -172,6 +174,7 @@ func (p *process) end(cause error, limits Limits) (*Failure, error) {
 	p.kill()
 	<-p.ended
 	status, _ := p.cmd.ProcessState.Sys().(syscall.WaitStatus)
+	_, refused := errors.AsType[*Refusal](cause)
 	said := func(text string) bool { return bytes.Contains(p.stderr, []byte(text)) }
 	switch {
 	case status.ExitStatus() == exitOutOfMemory || said("out of memory") || said("cannot allocate memory") || said("failed to allocate"):
@@ -184,6 +187,10 @@ func (p *process) end(cause error, limits Limits) (*Failure, error) {
 		return &Failure{Trapped, cause.Error()}, nil
 	case errors.Is(cause, errStalled):
 		return nil, cause
+	case said("failed to create new OS thread"):
+		return nil, errors.New("the system lets the transform's worker have no more threads")
+	case status.Signal() == syscall.SIGKILL && !refused:
+		return nil, errKilled // it was dead before the kill above
 	}
 	line, _, _ := bytes.Cut(p.stderr, []byte("\n"))
 	return &Failure{Trapped, bounded(fmt.Sprintf("the worker has died (%s)", cmp.Or(string(line), p.cmd.ProcessState.String())))}, nil

@@ -169,3 +169,29 @@ func TestCheckNamesWhatIsWrong(t *testing.T) {
 		}
 	}
 }
+
+// The OOM killer takes workers first, whatever has filled the machine.
+func TestWorkersThatTheSystemKillsAreNoVerdictOnARecord(t *testing.T) {
+	t.Parallel()
+	var f *Function
+	f = newHost(t, Options{}).Function(script(`function transform() { console.log(1); for (;;); }`), func(string) { f.processes()[0].kill() })
+	err := f.Run(t.Context(), values("a"), func(_ int, _ []Record, failure *Failure) bool { t.Errorf("the record has %v", failure); return true })
+	if !errors.Is(err, errKilled) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestWorkerThatTheSystemKillsAsItStartsIsNoVerdictOnAProgram(t *testing.T) {
+	t.Parallel()
+	var p *process
+	p, err := startProcess(func([]byte) { p.kill() })
+	if err != nil {
+		t.Fatal(err)
+	}
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
+	waiting.Go(p.wait)
+	if err := newHost(t, Options{}).Function(script(`console.log(1); for (;;);`), nil).load(p); !errors.Is(err, errKilled) {
+		t.Errorf("got %v", err)
+	}
+}
