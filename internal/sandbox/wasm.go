@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -49,12 +48,9 @@ type wasmEngine struct {
 }
 
 func (e *wasmEngine) compile(code []byte) error {
-	if e.CacheDir != "" {
-		if cache, err := wazero.NewCompilationCacheWithDir(e.CacheDir); err == nil && e.compileWith(cache, code) == nil {
-			return e.checkABI()
-		}
-		// A full disk or a damaged file is no fault of the module.
-		_ = os.RemoveAll(e.CacheDir)
+	// A full disk is no fault of the module.
+	if e.CacheDir != "" && withCache(e.CacheDir, func(cache wazero.CompilationCache) error { return e.compileWith(cache, code) }) {
+		return e.checkABI()
 	}
 	if err := e.compileWith(nil, code); err != nil {
 		return fmt.Errorf("the module is not valid: %w", err)

@@ -141,3 +141,29 @@ func TestCacheIsBoundedAndSurvivesDamage(t *testing.T) {
 	}
 	expect(t, outcomesOf(t, host.Function(p, nil), values("a")), "a")
 }
+
+// wazero has a checksum of the code, and none of the count and the offsets of the functions before it.
+func TestCacheWithDamageThatWazeroMissesIsNotUsed(t *testing.T) {
+	t.Parallel()
+	p := module{}.program()
+	for _, at := range []int{3, 4 + 3, 4 + 8, 4 + 16} {
+		host := newHost(t, Options{CacheDir: t.TempDir()})
+		f := host.Function(p, nil)
+		expect(t, outcomesOf(t, f, values("a")), "a")
+		files, _ := filepath.Glob(filepath.Join(f.cacheDir, "*", "*"))
+		if len(files) != 1 {
+			t.Fatalf("the cache has %q", files)
+		}
+		before, _ := os.Stat(files[0])
+		expect(t, outcomesOf(t, host.Function(p, nil), values("a")), "a")
+		if after, _ := os.Stat(files[0]); !os.SameFile(before, after) || !after.ModTime().Equal(before.ModTime()) {
+			t.Error("a sound cache was not used")
+		}
+		data, _ := os.ReadFile(files[0])
+		data[len("WAZEVO")+1+int(data[len("WAZEVO")])+at] ^= 0x70
+		if err := os.WriteFile(files[0], data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		expect(t, outcomesOf(t, host.Function(p, nil), values("a")), "a")
+	}
+}
