@@ -2,6 +2,8 @@ package protobuf
 
 import (
 	"embed"
+	"fmt"
+	"slices"
 
 	"google.golang.org/genproto/googleapis/type/calendarperiod"
 	"google.golang.org/genproto/googleapis/type/color"
@@ -69,4 +71,26 @@ func wellKnown(path string) protoreflect.FileDescriptor {
 		return nil
 	}
 	return found.Desc
+}
+
+// checkLookalikes lets a file declare a well-known type, as clients that register their imports do, but only as it is. protojson
+// knows those types by name and trusts their fields: a wrapper that holds itself would overflow the stack.
+func checkLookalikes(n *names) error {
+	for _, name := range []string{"any", "duration", "empty", "field_mask", "struct", "timestamp", "wrappers"} {
+		for _, want := range all(wellKnown("google/protobuf/" + name + ".proto").Messages()) {
+			found, _ := n.files.FindDescriptorByName(want.FullName())
+			if got, is := found.(protoreflect.MessageDescriptor); is && !slices.Equal(shape(got), shape(want)) {
+				return fmt.Errorf("%s is a well-known type, and cannot be declared with other fields", want.FullName())
+			}
+		}
+	}
+	return nil
+}
+
+func shape(m protoreflect.MessageDescriptor) (fields []string) {
+	for _, f := range all(m.Fields()) {
+		fields = append(fields, fmt.Sprintln(f.Number(), f.Cardinality(), describe(f), realOneof(f) != nil))
+	}
+	slices.Sort(fields)
+	return append(fields, fmt.Sprint(m.ExtensionRanges().Len()))
 }

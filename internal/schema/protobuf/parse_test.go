@@ -152,6 +152,24 @@ func TestBadSchemasAreRefusedWithTheReason(t *testing.T) {
 	}
 }
 
+func TestAWellKnownTypeCannotBeDeclaredWithOtherFields(t *testing.T) {
+	for _, text := range []string{
+		p3 + "package google.protobuf; message BoolValue { BoolValue value = 1; }",
+		p3 + "package google.protobuf; message Any {}",
+		p3 + "package google.protobuf; message Timestamp { repeated int64 seconds = 1; int32 nanos = 2; }",
+		p3 + "package google; message protobuf { message Struct { string fields = 1; } }",
+	} {
+		_, err := Parse(schema.Source{Text: text})
+		wantError(t, err, "well-known type")
+		_, err = Parse(*ref("", p3+`import "own.proto"; message M {}`, ref("own.proto", text)).Source)
+		wantError(t, err, "well-known type")
+	}
+	s := parse(t, p3+"package google.protobuf; message BoolValue { bool value = 1; }")
+	if got, err := s.ToJSON(nil, []byte{0, 8, 1}); string(got) != "true" {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
 func TestImportsComeFromReferences(t *testing.T) {
 	const root = p3 + `import "user.proto"; import "default"; message M { b.User user = 1; a.ID id = 2; }`
 	id := ref("id.proto", parse(t, p3+"package a; message ID { int32 n = 1; }").Serialized())

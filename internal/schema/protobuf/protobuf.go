@@ -58,6 +58,9 @@ func Parse(source schema.Source) (_ schema.Schema, err error) {
 			return nil, err
 		}
 	}
+	if err := checkLookalikes(names); err != nil {
+		return nil, err
+	}
 	if s.normalized, err = printFile(file, names, true); err != nil {
 		return nil, err
 	}
