@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -115,19 +114,5 @@ func (l *lane) close() {
 
 // newClient returns one that ends with ctx, and must still be closed.
 func newClient(ctx context.Context, t *tunnel.Tunnel, caller access.Caller, opts ...kgo.Opt) (browse.Client, error) {
-	return t.Client(caller, append(opts, kgo.WithContext(ctx), kgo.ClientID("shadowlog-proxy"), kgo.WithHooks(&lookout{}))...)
-}
-
-// lookout has a client ask which nodes are up when one hangs up. franz-go forgets a coordinator once it cannot be dialled or
-// is not listed, and a dial through the tunnel never fails.
-type lookout struct{ client atomic.Pointer[kgo.Client] }
-
-// OnNewClient implements kgo.HookNewClient.
-func (l *lookout) OnNewClient(client *kgo.Client) { l.client.Store(client) }
-
-// OnBrokerE2E implements kgo.HookBrokerE2E.
-func (l *lookout) OnBrokerE2E(_ kgo.BrokerMetadata, _ int16, trip kgo.BrokerE2E) {
-	if client, err := l.client.Load(), trip.Err(); client != nil && err != nil && !errors.Is(err, context.Canceled) {
-		client.ForceMetadataRefresh()
-	}
+	return t.Client(caller, append(opts, kgo.WithContext(ctx), kgo.ClientID("shadowlog-proxy"))...)
 }

@@ -5,12 +5,16 @@
 package tunnel
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
 	"io"
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -61,13 +65,36 @@ func decode(request []byte) (c access.Caller, frame []byte, _ error) {
 // Client returns one that acts as the caller. It must be closed.
 func (t *Tunnel) Client(caller access.Caller, opts ...kgo.Opt) (browse.Client, error) {
 	prefix := encode(caller)
+	watch := &lookout{}
 	return browse.New(append([]kgo.Opt{
-		kgo.SeedBrokers(cluster.InnerAddress(t.network.Self().Node)), kgo.ClientID("shadowlog"),
-		// A node that is down looks like one that hangs up.
+		kgo.SeedBrokers(cluster.InnerAddress(t.network.Self().Node)), kgo.ClientID("shadowlog"), kgo.WithHooks(watch),
+		// A node that goes down after the dial looks like one that hangs up.
 		kgo.AlwaysRetryEOF(),
-		kgo.Dialer(func(_ context.Context, _, address string) (net.Conn, error) { return t.dial(address, prefix) }),
+		kgo.Dialer(func(ctx context.Context, _, address string) (net.Conn, error) { return t.dial(ctx, address, prefix) }),
 	}, opts...)...)
 }
+
+// lookout has a client ask which nodes are up when a dial fails. For a request that franz-go can split, such as OffsetFetch,
+// it forgets a coordinator only once that is no longer listed.
+type lookout struct{ client atomic.Pointer[kgo.Client] }
+
+// OnNewClient implements kgo.HookNewClient.
+func (l *lookout) OnNewClient(client *kgo.Client) { l.client.Store(client) }
+
+// OnBrokerConnect implements kgo.HookBrokerConnect.
+func (l *lookout) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+	if client := l.client.Load(); client != nil && errors.Is(err, downError{}) {
+		client.ForceMetadataRefresh()
+	}
+}
+
+// downError leaves out the cause, which has addresses that a caller need not know, and may pass for the end of its own context.
+type downError struct{}
+
+func (downError) Error() string { return "the node is down or out of reach" }
+
+// Temporary has franz-go try again for as long as it would after a hang-up.
+func (downError) Temporary() bool { return true }
 
 type conn struct {
 	net.Conn
@@ -81,10 +108,15 @@ func (c *conn) Close() error {
 	return c.Conn.Close()
 }
 
-func (t *Tunnel) dial(address string, prefix []byte) (net.Conn, error) {
+func (t *Tunnel) dial(ctx context.Context, address string, prefix []byte) (net.Conn, error) {
 	node, err := cluster.ParseInnerAddress(address)
 	if err != nil {
 		return nil, err
+	}
+	if node != t.network.Self().Node {
+		if _, err := t.network.Connect(ctx, node, rpc.Bulk); err != nil {
+			return nil, &net.OpError{Op: "dial", Err: cmp.Or[error](ctx.Err(), downError{})}
+		}
 	}
 	near, far := net.Pipe()
 	ctx, cancel := context.WithCancel(context.Background())
