@@ -5,6 +5,7 @@ package schema
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 )
 
 // Type names a format as Confluent's API does.
@@ -22,6 +23,8 @@ const (
 	MaxText = 1 << 20
 	// MaxDepth is how far a schema or a payload may nest.
 	MaxDepth = 100
+	// MaxSize is the most that a Schema's Size may be.
+	MaxSize = 32 << 20
 	// HeaderSize is that of a zero byte and a schema's ID.
 	HeaderSize = 5
 )
@@ -45,6 +48,8 @@ type Schema interface {
 	Text() string
 	// Normalized is Text, in one order wherever order has no meaning.
 	Normalized() string
+	// Size is about how many bytes of memory the schema holds, and errs on the high side. A short text can stand for a great many.
+	Size() int
 	// CanRead gives each reason why data of the writer, which is of the same format, may not be readable with this schema.
 	CanRead(writer Schema) (reasons []string)
 	// Check fails unless the payload is exactly one valid value. The error says where, and quotes none of the payload's values.
@@ -56,6 +61,9 @@ type Schema interface {
 	// FromJSON reverses ToJSON. For Protobuf it writes the file's first message.
 	FromJSON(dst, text []byte) ([]byte, error)
 }
+
+// ErrTooLarge is for a schema whose Size would be over MaxSize.
+var ErrTooLarge = fmt.Errorf("the schema and its references would take more than %d MiB of memory", MaxSize>>20)
 
 // ErrNoHeader is for a key or value that names no schema.
 var ErrNoHeader = errors.New("it does not start with a zero byte and a schema ID")

@@ -78,6 +78,7 @@ func (n *node) String() string {
 type parsed struct {
 	root             *node
 	text, normalized string
+	size             int
 }
 
 // Parse compiles an Avro schema. The named types of its references, and of theirs, are known to it.
@@ -91,6 +92,10 @@ func Parse(source schema.Source) (schema.Schema, error) {
 	if len(s.text) > schema.MaxText {
 		return nil, errTooLong
 	}
+	if err := p.hold(maxDefaults - p.room); err != nil {
+		return nil, err
+	}
+	s.size = p.size
 	return s, nil
 }
 
@@ -125,6 +130,9 @@ func (p *parser) source(source *schema.Source, depth int) (*node, value, error) 
 	}
 	// A record in a union in a field is four levels of JSON.
 	v, err := readJSON([]byte(strings.TrimPrefix(source.Text, "\ufeff")), 4*schema.MaxDepth+4)
+	if err == nil {
+		err = p.hold(3*len(source.Text) + bytesPerValue*v.count())
+	}
 	if err != nil {
 		return nil, value{}, err
 	}
@@ -137,6 +145,7 @@ func (p *parser) source(source *schema.Source, depth int) (*node, value, error) 
 
 func (s *parsed) Text() string       { return s.text }
 func (s *parsed) Normalized() string { return s.normalized }
+func (s *parsed) Size() int          { return s.size }
 
 func (s *parsed) Name(payload []byte) string {
 	n := s.root

@@ -16,6 +16,10 @@ const (
 	maxDefaults = 8 << 20
 	// maxName bounds a full name, since every type in a namespace repeats it.
 	maxName = 1024
+	// bytesPerValue is what the nodes take for each JSON value of a schema.
+	bytesPerValue = 140
+	// bytesPerIndex is for the map of a union or a named type.
+	bytesPerIndex = 400
 )
 
 var errTooDeep = fmt.Errorf("it nests deeper than %d", schema.MaxDepth)
@@ -27,7 +31,14 @@ type parser struct {
 	texts   map[string]bool
 	total   int
 	room    int
+	size    int
 	records []*node // Those whose defaults are not encoded yet.
+}
+
+// hold adds to the schema's size.
+func (p *parser) hold(bytes int) error {
+	p.size += bytes
+	return unless(p.size <= schema.MaxSize, schema.ErrTooLarge)
 }
 
 func (p *parser) parse(v *value, space string, depth int) (*node, value, error) {
@@ -92,7 +103,7 @@ func (p *parser) union(v *value, space string, depth int) (*node, value, error) 
 		n.index[branch.name] = i
 		n.branches, out.items = append(n.branches, branch), append(out.items, canonical)
 	}
-	return n, out, nil
+	return n, out, p.hold(bytesPerIndex)
 }
 
 func need(v *value, key string, kind jsonKind) (*value, error) {
@@ -212,6 +223,9 @@ func fullName(v *value, space string) (string, error) {
 
 func (p *parser) named(k kind, v, out *value, enclosing string, depth int) (*node, error) {
 	full, err := fullName(v, enclosing)
+	if err == nil {
+		err = p.hold(bytesPerIndex + len(full))
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -49,6 +49,15 @@ func (v *value) get(key string) *value {
 	return nil
 }
 
+// count is how many values are in v, with itself.
+func (v *value) count() int {
+	n := 1
+	for i := range v.items {
+		n += v.items[i].count()
+	}
+	return n
+}
+
 // put adds a member that keeps its place in the normal form.
 func (v *value) put(key string, member value) {
 	member.key = key

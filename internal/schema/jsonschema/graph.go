@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	library "github.com/santhosh-tekuri/jsonschema/v6"
+
+	"shadowlog/internal/schema"
 )
 
 const (
@@ -47,26 +49,30 @@ type builder struct {
 	err    error
 }
 
-func buildGraph(l *loader, compiled *library.Schema) (root *node, nodes int, _ error) {
+func buildGraph(l *loader, compiled *library.Schema) (root *node, nodes, size int, _ error) {
 	b := &builder{loader: l, known: map[scoped]*node{}, scope: &scope{map[string]*library.Schema{}, map[string]*scope{}}}
-	root = b.node(compiled)
+	root, size = b.node(compiled), 2*l.loaded+l.patternBytes
 	for ; len(b.queue) > 0 && b.err == nil; b.queue = b.queue[1:] {
 		b.scope = b.queue[0].scope
-		b.fill(b.known[b.queue[0]], b.queue[0].schema)
+		n := b.known[b.queue[0]]
+		b.fill(n, b.queue[0].schema)
 		if len(b.nodes) > maxNodes || b.copied > maxCopied {
-			return nil, 0, fmt.Errorf("the schema expands to more than %d subschemas or %d bytes", maxNodes, maxCopied)
+			return nil, 0, 0, fmt.Errorf("the schema expands to more than %d subschemas or %d bytes", maxNodes, maxCopied)
+		}
+		if size += n.size(); size > schema.MaxSize {
+			return nil, 0, 0, schema.ErrTooLarge
 		}
 	}
 	if b.err != nil {
-		return nil, 0, b.err
+		return nil, 0, 0, b.err
 	}
 	extents := map[*node]extent{}
 	for _, n := range b.nodes {
 		if _, err := measureExtent(n, extents, 0); err != nil {
-			return nil, 0, err
+			return nil, 0, 0, err
 		}
 	}
-	return root, len(b.nodes), nil
+	return root, len(b.nodes), size, nil
 }
 
 func (b *builder) add(location string, of kinds) *node {

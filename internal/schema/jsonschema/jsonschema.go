@@ -23,6 +23,7 @@ type parsed struct {
 	title string
 	root  *node
 	nodes int
+	size  int
 }
 
 // Parse compiles a schema, which is of draft 7 unless it says otherwise.
@@ -32,7 +33,7 @@ func Parse(source schema.Source) (schema.Schema, error) {
 	if err != nil {
 		return nil, err
 	}
-	root, nodes, err := buildGraph(l, compiled)
+	root, nodes, size, err := buildGraph(l, compiled)
 	if err != nil {
 		return nil, err
 	}
@@ -40,10 +41,12 @@ func Parse(source schema.Source) (schema.Schema, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &parsed{text: string(text), title: l.title, root: root, nodes: nodes}, nil
+	return &parsed{text: string(text), title: l.title, root: root, nodes: nodes, size: size}, nil
 }
 
 func (p *parsed) Text() string { return p.text }
+
+func (p *parsed) Size() int { return p.size }
 
 func (p *parsed) Name([]byte) string { return p.title }
 

@@ -46,7 +46,7 @@ type loader struct {
 	patterns map[string]*pattern
 	strays   map[stray]bool
 
-	values, nestedIDs, subschemas, pathBytes, levels, loaded, references, patternSize int
+	values, nestedIDs, subschemas, pathBytes, levels, loaded, references, patternSize, patternBytes int
 }
 
 // stray is a $ref that may lead outside the definitions, with what it is relative to.

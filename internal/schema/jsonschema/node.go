@@ -96,6 +96,38 @@ func blankNode(id int, of kinds) *node {
 	return &node{id: id, kinds: of, length: anyCount, itemCount: anyCount, propertyCount: anyCount, containsCount: anyCount}
 }
 
+// size is about the bytes that a node holds, with the nodes that were made for its dependencies and its booleans.
+func (n *node) size() int {
+	const nodeBytes, mapBytes, entryBytes = 600, 400, 100
+	size := nodeBytes + len(n.location) + 16*(len(n.prefix)+len(n.allOf)+len(n.anyOf)+len(n.oneOf)+len(n.patterned))
+	for _, rest := range []*node{n.additional, n.rest} {
+		if rest != nil {
+			size += nodeBytes
+		}
+	}
+	if len(n.properties) > 0 {
+		size += mapBytes + entryBytes*len(n.properties)
+	}
+	if n.values != nil {
+		size += mapBytes
+		for _, value := range n.values.list {
+			size += entryBytes + len(value)
+		}
+	}
+	for _, b := range []*bound{n.minimum, n.maximum, n.multipleOf} {
+		if b != nil {
+			size += 2*entryBytes + cap(b.digits) + b.weight()/4
+		}
+	}
+	for _, d := range n.dependencies {
+		size += 2 * (nodeBytes + mapBytes + len(n.location))
+		if d.node != nil {
+			size += entryBytes * len(d.node.required)
+		}
+	}
+	return size
+}
+
 // inPlace lists the nodes that apply to the same value as n.
 func (n *node) inPlace() []*node {
 	nodes := slices.Concat(n.allOf, n.anyOf, n.oneOf, []*node{n.not, n.when, n.then, n.otherwise})

@@ -13,6 +13,9 @@ import (
 // maxPatternSize bounds, roughly, the instructions in all of a schema's patterns.
 const maxPatternSize = 200_000
 
+// maxOnePass bounds the bytes in the tables of a pattern's one-pass form, in which each instruction may copy every class.
+const maxOnePass = 32 << 10
+
 var (
 	errPatternsTooLarge = errors.New("the schema's patterns are too large")
 	escapes             = regexp.MustCompile(`\\(u[0-9a-fA-F]{4}|.)`)
@@ -56,6 +59,12 @@ func (l *loader) compilePattern(source string) (library.Regexp, error) {
 		return nil, errPatternsTooLarge
 	}
 	p := &pattern{source: source, width: programSize(tree, false)}
+	// The width leaves out the instructions that close a group or make a part optional.
+	tables := 2 * p.width * (64 + 6*classRunes(tree))
+	if tables > maxOnePass {
+		expression, tables = "()"+expression, 0 // Only a program that starts with ^ gets that form.
+	}
+	l.patternBytes += 1000 + 120*p.width + 8*classRunes(tree) + tables
 	if p.Regexp, err = regexp.Compile(expression); err != nil {
 		return nil, err
 	}
@@ -102,6 +111,14 @@ func programSize(tree *syntax.Regexp, ranges bool) int {
 		size *= max(tree.Min, tree.Max, 1)
 	}
 	return size
+}
+
+func classRunes(tree *syntax.Regexp) int {
+	runes := len(tree.Rune)
+	for _, sub := range tree.Sub {
+		runes += classRunes(sub)
+	}
+	return runes
 }
 
 // excludes is true only if no text matches both.

@@ -1,6 +1,7 @@
 package protobuf
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -17,39 +18,80 @@ const (
 	maxImports = 256
 	// maxName is for a full name, which everything declared inside repeats.
 	maxName = 512
-	// maxDeclarations is for the messages, fields, enums, values, reservations and ranges of one file.
+	// maxDeclarations is for the messages, fields, enums, values, reservations and ranges of a schema and its references.
 	maxDeclarations = 20000
-	// maxLookups is for a schema and its references: a few seconds of looking for names among imports.
-	maxLookups = 500_000_000
+	// maxMarks is for the punctuation and strings of a schema and its references. The compiler's tree has nodes for each.
+	maxMarks = 200_000
+	// A brace, or a dot after an option's name in parentheses, can make a whole message.
+	messageMarks = 8
+	// maxLookups is for a schema and its references: about a second of looking for names among imports.
+	maxLookups = 200_000_000
 	// maxNesting is protoc's limit for messages.
 	maxNesting = 31
 )
 
 var errTooLong = fmt.Errorf("the schema is longer than %d bytes", schema.MaxText)
 
+// cost is what files count towards the limits of a schema.
+type cost struct{ marks, declarations, size int }
+
+func (l *loader) spent() (sum cost) {
+	for _, c := range l.costs {
+		sum = cost{sum.marks + c.marks, sum.declarations + c.declarations, sum.size + c.size}
+	}
+	return sum
+}
+
+// charge sets a file's cost.
+func (l *loader) charge(path string, c cost) error {
+	l.costs[path] = c
+	switch sum := l.spent(); {
+	case sum.marks > maxMarks:
+		return errors.New("the schema and its references have too many statements and option values")
+	case sum.declarations > maxDeclarations:
+		return errManyDeclarations
+	case sum.size > schema.MaxSize:
+		return schema.ErrTooLarge
+	}
+	return nil
+}
+
+var errManyDeclarations = fmt.Errorf("the schema and its references have more than %d declarations", maxDeclarations)
+
+// admit holds a file's declarations to the limits, and counts them.
+func (l *loader) admit(path, text string, file *descriptorpb.FileDescriptorProto) (declarations int, _ error) {
+	c := takeCensus(file)
+	if c.err != nil {
+		return 0, c.err
+	}
+	return c.declarations, l.charge(path, cost{l.costs[path].marks, c.declarations, 4<<10 + 5*len(text) + 1000*c.declarations + 3*c.nameBytes})
+}
+
 // checkText bounds brackets and dotted names, both of which the compiler follows by recursion.
-func checkText(text string) error {
-	depth, dots := 0, 0
+func checkText(text string) (marks int, _ error) {
+	depth, dots, dotMarks := 0, 0, 1
 	for i := 0; i < len(text); i++ {
 		switch text[i] {
 		case '"', '\'':
-			i = endOfString(text, i)
+			i, marks = endOfString(text, i), marks+1
 		case '/':
 			i = endOfComment(text, i)
 		case '{', '[', '<':
-			depth, dots = depth+1, 0
+			depth, dots, marks = depth+1, 0, marks+messageMarks
 		case '}', ']', '>':
 			depth, dots = max(depth-1, 0), 0
 		case ';', ',', '=', ':':
-			dots = 0
+			dots, dotMarks, marks = 0, 1, marks+1
+		case ')':
+			dotMarks, marks = messageMarks, marks+1
 		case '.':
-			dots++
+			dots, marks = dots+1, marks+dotMarks
 		}
 		if depth > schema.MaxDepth || dots > schema.MaxDepth {
-			return fmt.Errorf("line %d: it nests deeper than %d", strings.Count(text[:i], "\n")+1, schema.MaxDepth)
+			return 0, fmt.Errorf("line %d: it nests deeper than %d", strings.Count(text[:i], "\n")+1, schema.MaxDepth)
 		}
 	}
-	return nil
+	return marks, nil
 }
 
 func endOfString(text string, start int) int {
@@ -88,12 +130,12 @@ func lookupCost(file *descriptorpb.FileDescriptorProto, text string, declaration
 // census keeps the first limit that a file breaks.
 type census struct {
 	declarations int
+	nameBytes    int
 	rangeOptions int // Bytes. Each range of a statement gets its own copy of the options.
 	err          error
 }
 
-func checkDescriptor(file *descriptorpb.FileDescriptorProto) (declarations int, _ error) {
-	var c census
+func takeCensus(file *descriptorpb.FileDescriptorProto) (c census) {
 	scope := c.declare(0, file.GetPackage())
 	c.scope(scope, 0, file.MessageType, file.EnumType, file.Extension)
 	for _, service := range file.Service {
@@ -102,18 +144,19 @@ func checkDescriptor(file *descriptorpb.FileDescriptorProto) (declarations int, 
 			c.declare(inner, method.GetName())
 		}
 	}
-	return c.declarations, c.err
+	return c
 }
 
 // declare takes and gives the length of a full name.
 func (c *census) declare(scope int, name string) int {
 	c.declarations++
+	c.nameBytes += scope + len(name)
 	switch {
 	case c.err != nil:
 	case scope+len(name) > maxName:
 		c.err = fmt.Errorf("the full name of %.50q is longer than %d bytes", name, maxName)
 	case c.declarations > maxDeclarations:
-		c.err = fmt.Errorf("a file has more than %d declarations", maxDeclarations)
+		c.err = errManyDeclarations
 	}
 	return scope + len(name) + 1
 }

@@ -29,6 +29,7 @@ type loader struct {
 	depth    int
 	total    int
 	lookups  int64
+	costs    map[string]cost // By path. The root is compiled twice, and counts once.
 }
 
 type imported struct {
@@ -40,6 +41,7 @@ type imported struct {
 // newLoader gives each path to its nearest reference, since Protobuf has one file for a path.
 func newLoader(root *schema.Source) (*loader, error) {
 	l := &loader{rootPath: "default", sources: map[string]*schema.Source{}, imported: map[string]*imported{}, files: &protoregistry.Files{}}
+	l.costs = map[string]cost{}
 	seen := map[*schema.Source]bool{}
 	for queue := []*schema.Source{root}; len(queue) > 0; queue = queue[1:] {
 		for _, ref := range queue[0].References {
@@ -156,7 +158,7 @@ func (l *loader) compile(path, text string) (protoreflect.FileDescriptor, error)
 		return nil, fmt.Errorf("it is neither .proto text nor a FileDescriptorProto in base64: %w", err)
 	}
 	file.Name, file.SourceCodeInfo = &path, nil
-	if _, err := checkDescriptor(file); err != nil {
+	if _, err := l.admit(path, text, file); err != nil {
 		return nil, err
 	}
 	if _, _, err := l.imports(file.Dependency); err != nil {
@@ -167,7 +169,11 @@ func (l *loader) compile(path, text string) (protoreflect.FileDescriptor, error)
 
 // compileText gives an encoded FileDescriptorProto, so that both forms go on alike.
 func (l *loader) compileText(path, text string) ([]byte, error) {
-	if err := checkText(text); err != nil {
+	marks, err := checkText(text)
+	if err == nil {
+		err = l.charge(path, cost{marks: marks})
+	}
+	if err != nil {
 		return nil, err
 	}
 	handler := reporter.NewHandler(nil)
@@ -181,7 +187,7 @@ func (l *loader) compileText(path, text string) ([]byte, error) {
 		return nil, err
 	}
 	file := result.FileDescriptorProto()
-	declarations, err := checkDescriptor(file)
+	declarations, err := l.admit(path, text, file)
 	if err != nil {
 		return nil, err
 	}

@@ -22,6 +22,7 @@ type parsed struct {
 	types    *dynamicpb.Types
 	messages []*message
 	hasAny   bool
+	size     int
 
 	text, normalized, serialized string
 }
@@ -69,7 +70,7 @@ func Parse(source schema.Source) (_ schema.Schema, err error) {
 		return nil, err
 	}
 	s.file, s.types, s.serialized = file, names.types, base64.StdEncoding.EncodeToString(serialized)
-	s.hasAny = names.has(anyName)
+	s.hasAny, s.size = names.has(anyName), l.spent().size
 	if s.messages, err = compileTables(file, names.files); err != nil {
 		return nil, err
 	}
@@ -78,6 +79,7 @@ func Parse(source schema.Source) (_ schema.Schema, err error) {
 
 func (s *parsed) Text() string       { return s.text }
 func (s *parsed) Normalized() string { return s.normalized }
+func (s *parsed) Size() int          { return s.size }
 
 // Serialized is the file's FileDescriptorProto in base64.
 func (s *parsed) Serialized() string { return s.serialized }
