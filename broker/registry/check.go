@@ -14,6 +14,9 @@ import (
 // ErrMismatch means that a record is at fault, so that sending it again is of no use.
 var ErrMismatch = errors.New("the topic requires a registered schema")
 
+// maxHeld is the memory of the earlier schemas that a batch keeps for its keys, and for its values, whatever the cache drops.
+const maxHeld = 4 << 20
+
 // Checker checks the records of one batch, on one goroutine.
 type Checker struct {
 	registry *Registry
@@ -32,6 +35,7 @@ type side struct {
 	schema   schema.Schema
 	schemas  map[int32]schema.Schema
 	accepted map[use]bool
+	held     int
 }
 
 // use is a schema's ID, and the name of one of its types if the subject depends on that.
@@ -91,8 +95,11 @@ func (s *side) accepts(u use) bool { return u == s.last || s.accepted[u] }
 
 func (s *side) accept(u use, parsed schema.Schema) {
 	if s.schema != nil {
-		if s.schemas == nil {
-			s.schemas, s.accepted = map[int32]schema.Schema{}, map[use]bool{}
+		if s.schemas[s.last.id] == nil {
+			s.held += s.schema.Size()
+		}
+		if s.schemas == nil || s.held > maxHeld {
+			s.schemas, s.accepted, s.held = map[int32]schema.Schema{}, map[use]bool{}, s.schema.Size()
 		}
 		s.schemas[s.last.id], s.accepted[s.last] = s.schema, true
 	}

@@ -80,11 +80,11 @@ func (r *Registry) testCompatibility(q request) (verdict, error) {
 				return verdict{}, err
 			}
 		}
-		c, err := r.prepare(ctx, v, q.subject, o)
-		if err != nil {
-			return verdict{}, err
-		}
-		reasons, err := r.conflicts(ctx, v.snapshot, q.subject, c, against)
+		var reasons []string
+		err := r.withCandidate(ctx, v, q.subject, o, func(c candidate) (err error) {
+			reasons, err = r.conflicts(ctx, v.snapshot, q.subject, c, against)
+			return err
+		})
 		answer := verdict{Compatible: len(reasons) == 0}
 		if q.verbose {
 			answer.Messages = append([]string{}, reasons...)

@@ -67,7 +67,7 @@ func TestACallerThatGivesUpFailsNoOther(t *testing.T) {
 }
 
 func TestTheCacheKeepsWhatWasLastUsed(t *testing.T) {
-	p := newParser(4 * entryCost)
+	p := newParser(6 * entryCost)
 	parse := func(i int) digest {
 		src, _ := new(snapshot).source(schema.JSON, fmt.Sprintf(`{"maximum":%d}`, i), nil)
 		if _, err := p.parse(t.Context(), src); err != nil {
@@ -84,6 +84,54 @@ func TestTheCacheKeepsWhatWasLastUsed(t *testing.T) {
 	if p.cached(once) != nil || len(p.entries) != 3 {
 		t.Errorf("the cache has %d schemas", len(p.entries))
 	}
+}
+
+// bulky is a short text that takes about a MiB once it is parsed.
+func bulky(t *testing.T, p *parser, i int) schema.Schema {
+	src, _ := new(snapshot).source(schema.JSON, fmt.Sprintf(`{"pattern":"%d%s"}`, i, strings.Repeat("a{1000}", 9)), nil)
+	parsed, err := p.parse(t.Context(), src)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return parsed
+}
+
+func TestTheCacheAndABatchCountMemoryAndNotText(t *testing.T) {
+	p := newParser(maxHeld)
+	var s side
+	for i := range 20 {
+		s.accept(use{id: int32(i)}, bulky(t, p, i))
+		if len(p.entries) > 4 || len(s.schemas) > 4 {
+			t.Fatalf("the cache holds %d schemas, and the batch %d", len(p.entries), len(s.schemas))
+		}
+	}
+}
+
+func TestFewRequestsHoldAParsedOfferAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := New(nil)
+		var holding, served atomic.Int64
+		var group sync.WaitGroup
+		for range 20 {
+			group.Go(func() {
+				err := r.withCandidate(t.Context(), view{snapshot: new(snapshot)}, "s", offer{Type: schema.Avro, Text: `"int"`}, func(candidate) error {
+					if n := holding.Add(1); n > maxCandidates {
+						t.Errorf("%d hold one", n)
+					}
+					time.Sleep(time.Second)
+					holding.Add(-1)
+					served.Add(1)
+					return nil
+				})
+				if err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		if group.Wait(); served.Load() != 20 {
+			t.Errorf("%d were served", served.Load())
+		}
+	})
 }
 
 func TestAFullRegistryRefusesOnlyGrowth(t *testing.T) {

@@ -93,6 +93,17 @@ type candidate struct {
 	plain string
 }
 
+// withCandidate calls use with the offer parsed. Few calls run at once, since each holds its schema whatever the cache drops.
+func (r *Registry) withCandidate(ctx context.Context, v view, subject string, o offer, use func(candidate) error) (err error) {
+	busy := r.candidates.run(ctx, func() {
+		var c candidate
+		if c, err = r.prepare(ctx, v, subject, o); err == nil {
+			err = use(c)
+		}
+	})
+	return cmp.Or(busy, err)
+}
+
 // prepare needs the right to read each reference, which the new schema would otherwise give away.
 func (r *Registry) prepare(ctx context.Context, v view, subject string, o offer) (candidate, error) {
 	o.References = slices.Clone(o.References)

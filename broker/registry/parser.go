@@ -11,18 +11,20 @@ import (
 )
 
 const (
-	// A cache's size is in bytes of source text, to which each entry adds entryCost.
-	storedCache  = 16 << 20
-	offeredCache = 2 << 20
+	// A cache's size is in bytes of memory: those of each schema, and entryCost.
+	storedCache  = 64 << 20
+	offeredCache = 8 << 20
 	entryCost    = 1 << 10
 
-	workers      = 2
-	workPatience = 10 * time.Second
+	workers = 2
+	// maxCandidates is how many requests may hold a schema that they offer, while they wait for a worker.
+	maxCandidates = 4
+	workPatience  = 10 * time.Second
 )
 
 // parser bounds the work on schemas that runs at once, and keeps those that were last used.
 type parser struct {
-	busy chan struct{}
+	busy turns
 
 	mu      sync.Mutex
 	entries map[digest]*list.Element
@@ -37,19 +39,24 @@ type entry struct {
 }
 
 func newParser(room int) *parser {
-	return &parser{busy: make(chan struct{}, workers), entries: map[digest]*list.Element{}, room: room}
+	return &parser{busy: make(turns, workers), entries: map[digest]*list.Element{}, room: room}
 }
 
-// work runs a job when its turn comes.
-func (p *parser) work(ctx context.Context, job func()) error {
+func (p *parser) work(ctx context.Context, job func()) error { return p.busy.run(ctx, job) }
+
+// turns lets as many jobs run at once as it has room for.
+type turns chan struct{}
+
+// run runs a job when its turn comes.
+func (t turns) run(ctx context.Context, job func()) error {
 	ctx, cancel := context.WithTimeout(ctx, workPatience)
 	defer cancel()
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	select {
-	case p.busy <- struct{}{}:
-		defer func() { <-p.busy }()
+	case t <- struct{}{}:
+		defer func() { <-t }()
 		job()
 		return nil
 	case <-ctx.Done():
@@ -66,7 +73,7 @@ func (p *parser) parse(ctx context.Context, s source) (parsed schema.Schema, _ e
 		if parsed = p.cached(s.digest); parsed != nil {
 			return
 		} else if parsed, invalid = formats.Parse(s.kind, *s.Source); invalid == nil {
-			p.keep(&entry{s.digest, parsed, s.bytes + entryCost})
+			p.keep(&entry{s.digest, parsed, parsed.Size() + entryCost})
 		}
 	})
 	if invalid != nil {

@@ -39,9 +39,13 @@ func (r *Registry) register(c route.Call, subject string, take func() (offer, er
 	}
 	var id int32
 	var detail string
-	err = r.change(c, subject, &detail, func(ctx context.Context, v view) (*shadowindex.Registry, error) {
+	err = r.change(c, subject, &detail, func(ctx context.Context, v view) (next *shadowindex.Registry, _ error) {
 		detail = ""
-		added, next, err := r.planVersion(ctx, v, subject, o)
+		var added version
+		err := r.withCandidate(ctx, v, subject, o, func(c candidate) (err error) {
+			added, next, err = r.planVersion(ctx, v, subject, c)
+			return err
+		})
 		if id = added.ID; err == nil {
 			detail = fmt.Sprintf("version %d, ID %d", added.Version, added.ID)
 		}
@@ -66,23 +70,19 @@ func (o offer) isAt(v version) bool {
 	return (o.ID <= 0 || o.ID == v.ID) && (o.Version <= 0 || o.Version == v.Version)
 }
 
-func (r *Registry) planVersion(ctx context.Context, v view, subject string, o offer) (version, *shadowindex.Registry, error) {
-	c, err := r.prepare(ctx, v, subject, o)
-	if err != nil {
-		return version{}, nil, err
-	}
+func (r *Registry) planVersion(ctx context.Context, v view, subject string, c candidate) (_ version, _ *shadowindex.Registry, err error) {
 	live := where(v.history(subject), isLive)
-	if existing, found := c.among(v.snapshot, where(live, o.isAt)); found {
+	if existing, found := c.among(v.snapshot, where(live, c.isAt)); found {
 		return existing, nil, nil
 	}
 	added := version{Subject: subject}
-	if added.Version, err = v.nextVersion(subject, o); err != nil {
+	if added.Version, err = v.nextVersion(subject, c.offer); err != nil {
 		return added, nil, err
 	} else if err := r.checkStorable(ctx, v.snapshot, c); err != nil {
 		return added, nil, err
 	}
 	// An import repeats a history that another registry has judged.
-	if o.ID <= 0 {
+	if c.ID <= 0 {
 		if reasons, err := r.conflicts(ctx, v.snapshot, subject, c, live); err != nil {
 			return added, nil, err
 		} else if len(reasons) > 0 {

@@ -43,13 +43,14 @@ type Registry struct {
 	controller, origin *rounds
 	// Clients' texts have a parser of their own, so that they neither hold up produce nor evict its schemas.
 	stored, offered *parser
+	candidates      turns
 }
 
 // New returns a node's registry.
 func New(d *directory.Directory) *Registry {
 	return &Registry{
 		directory: d, controller: newRounds(syncsPerSecond), origin: newRounds(pollsPerSecond),
-		stored: newParser(storedCache), offered: newParser(offeredCache),
+		stored: newParser(storedCache), offered: newParser(offeredCache), candidates: make(turns, maxCandidates),
 	}
 }
 

@@ -18,8 +18,6 @@ type source struct {
 	kind   schema.Type
 	digest digest
 	depth  int
-	// bytes is the text of all that had been gathered when this was complete.
-	bytes int
 }
 
 // gatherer follows references, which lead only to the snapshot's own versions.
@@ -59,7 +57,7 @@ func (g *gatherer) gather(text string, references []reference, level int) (sourc
 	if s.depth > maxReferenceDepth {
 		return source{}, errTooDeep
 	}
-	s.digest, s.bytes = sha256.Sum256(w.B), g.bytes
+	s.digest = sha256.Sum256(w.B)
 	return s, nil
 }
 

@@ -126,13 +126,18 @@ func (r *Registry) find(q request, take func() (offer, error)) (offer, shown, er
 		if absent != nil {
 			return shown{}, absent
 		}
-		c, err := r.prepare(q.Context(), v, q.subject, o)
+		var item version
+		err = r.withCandidate(q.Context(), v, q.subject, o, func(c candidate) error {
+			var found bool
+			if item, found = c.among(v.snapshot, all); !found {
+				return notFound
+			}
+			return nil
+		})
 		if err != nil {
 			return shown{}, err
-		} else if item, found := c.among(v.snapshot, all); found {
-			return r.show(q.Context(), v.snapshot, item, q.serialized)
 		}
-		return shown{}, notFound
+		return r.show(q.Context(), v.snapshot, item, q.serialized)
 	})
 	return o, found, err
 }
