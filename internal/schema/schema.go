@@ -25,6 +25,10 @@ const (
 	MaxDepth = 100
 	// MaxSize is the most that a Schema's Size may be.
 	MaxSize = 32 << 20
+	// MaxValues is the most values in a text that FromJSON has to hold as a tree, where each takes far more than its text.
+	MaxValues = 1 << 18
+	// MaxJSON bounds what ToJSON makes of one payload, in which each byte can stand for a long name.
+	MaxJSON = 64 << 20
 	// HeaderSize is that of a zero byte and a schema's ID.
 	HeaderSize = 5
 )
@@ -64,6 +68,9 @@ type Schema interface {
 
 // ErrTooLarge is for a schema whose Size would be over MaxSize.
 var ErrTooLarge = fmt.Errorf("the schema and its references would take more than %d MiB of memory", MaxSize>>20)
+
+// ErrManyValues is for a text with more than MaxValues.
+var ErrManyValues = fmt.Errorf("it has more than %d values", MaxValues)
 
 // ErrNoHeader is for a key or value that names no schema.
 var ErrNoHeader = errors.New("it does not start with a zero byte and a schema ID")

@@ -6,10 +6,9 @@ import (
 	"math"
 	"strconv"
 	"unicode/utf8"
-)
 
-// maxJSON bounds the JSON of one payload, in which each byte can stand for a long name.
-const maxJSON = 64 << 20
+	"shadowlog/internal/schema"
+)
 
 func (s *parsed) ToJSON(dst, payload []byte) ([]byte, error) {
 	if s.root.kind == kindBytes {
@@ -18,9 +17,9 @@ func (s *parsed) ToJSON(dst, payload []byte) ([]byte, error) {
 	if err := s.Check(payload); err != nil {
 		return dst, err
 	}
-	d := decoder{cursor: cursor{data: payload}, out: dst, limit: len(dst) + maxJSON}
+	d := decoder{cursor: cursor{data: payload}, out: dst, limit: len(dst) + schema.MaxJSON}
 	if d.value(s.root); d.full() {
-		return dst, fmt.Errorf("its JSON is longer than %d bytes", maxJSON)
+		return dst, fmt.Errorf("its JSON is longer than %d bytes", schema.MaxJSON)
 	}
 	return d.out, nil
 }

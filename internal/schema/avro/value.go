@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"shadowlog/internal/schema"
 )
 
 type jsonKind uint8
@@ -65,18 +67,24 @@ func (v *value) put(key string, member value) {
 	v.ordered = len(v.items)
 }
 
+// reader counts the values that it has read.
+type reader struct {
+	*json.Decoder
+	values int
+}
+
 func readJSON(text []byte, depth int) (value, error) {
 	if !utf8.Valid(text) {
 		return value{}, errors.New("not valid JSON: it is not UTF-8")
 	}
-	d := json.NewDecoder(bytes.NewReader(text))
+	d := &reader{Decoder: json.NewDecoder(bytes.NewReader(text))}
 	d.UseNumber()
 	v, err := readValue(d, depth)
 	if err == nil && len(bytes.Trim(text[d.InputOffset():], " \t\r\n")) > 0 {
 		err = errors.New("text follows the value")
 	}
-	if err == nil {
-		return v, nil
+	if err == nil || errors.Is(err, schema.ErrManyValues) {
+		return v, err
 	}
 	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
@@ -86,7 +94,10 @@ func readJSON(text []byte, depth int) (value, error) {
 	return value{}, fmt.Errorf("not valid JSON at line %d, column %d: %w", line, column, err)
 }
 
-func readValue(d *json.Decoder, depth int) (value, error) {
+func readValue(d *reader, depth int) (value, error) {
+	if d.values++; d.values > schema.MaxValues {
+		return value{}, schema.ErrManyValues
+	}
 	token, err := d.Token()
 	if err != nil {
 		return value{}, err
@@ -110,7 +121,7 @@ func readValue(d *json.Decoder, depth int) (value, error) {
 	return value{kind: jsonNull, text: "null"}, nil
 }
 
-func readItems(d *json.Decoder, kind jsonKind, depth int) (value, error) {
+func readItems(d *reader, kind jsonKind, depth int) (value, error) {
 	v := value{kind: kind}
 	seen := map[string]bool{}
 	for d.More() {

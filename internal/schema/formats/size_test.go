@@ -97,3 +97,34 @@ func TestASchemaThatWouldTakeMuchMemoryIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAValueThatWouldTakeMuchMemoryIsRefused(t *testing.T) {
+	parse := func(kind schema.Type, text string) schema.Schema {
+		s, err := Parse(kind, schema.Source{Text: text})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return s
+	}
+	avro, json := parse(schema.Avro, `{"type":"array","items":"int"}`), parse(schema.JSON, `{}`)
+	protobuf := parse(schema.Protobuf, proto3+"message M { repeated M m = 1; int32 "+longName+" = 2; repeated E e = 3; string s = 4; } enum E { "+longName+" = 0; }")
+	zeros := func(count int) string { return "[" + strings.Repeat("0,", count-1) + "0]" }
+	for i, c := range []struct {
+		convert     func(dst, data []byte) ([]byte, error)
+		input, want string
+	}{
+		{avro.FromJSON, zeros(schema.MaxValues), "more than 262144 values"},
+		{json.FromJSON, zeros(1 << 20), "more than 1048576 keys and values"},
+		{json.FromJSON, zeros(1<<20 - 1), ""},
+		{protobuf.FromJSON, `{"e":` + zeros(schema.MaxValues) + `}`, "more than 262144 values"},
+		{protobuf.FromJSON, `{"s":"\"` + zeros(schema.MaxValues) + `"}`, ""},
+		{protobuf.ToJSON, "\x00" + strings.Repeat("\x0a\x00", 1<<19), "more than 64 MiB"},
+		{protobuf.ToJSON, "\x00" + strings.Repeat("\x0a\x02\x10\x01", 1<<16), "more than 64 MiB"},
+		{protobuf.ToJSON, "\x00\x1a\x80\x80\x04" + strings.Repeat("\x00", 1<<16), "more than 64 MiB"},
+		{protobuf.ToJSON, "\x00" + strings.Repeat("\x0a\x03\x22\x01a", 1<<14), ""},
+	} {
+		if _, err := c.convert(nil, []byte(c.input)); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+			t.Errorf("case %d gave %v, want %q", i, err, c.want)
+		}
+	}
+}

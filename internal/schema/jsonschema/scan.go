@@ -30,6 +30,9 @@ const (
 	anyKind    = kindObject<<1 - 1
 )
 
+// maxTokens bounds a document's memory, which for the shortest values is ten times their text.
+const maxTokens = 1 << 20
+
 // token is a value or a key. An array's items follow it, as do an object's keys, each followed by its value.
 type token struct {
 	kind       kinds
@@ -120,6 +123,9 @@ func (d *document) scanContainer(kind kinds, closer byte, depth int) error {
 	var hashes [4]uint64 // If no two keys set the same bit, none is there twice.
 	suspect := false
 	for d.at++; d.peek() != closer; count++ {
+		if len(d.tokens) >= maxTokens {
+			return fmt.Errorf("the JSON has more than %d keys and values", maxTokens)
+		}
 		if count > 0 {
 			if d.peek() != ',' {
 				return d.syntax("expected , or " + string(closer))

@@ -20,21 +20,18 @@ const (
 	maxAnys = 8
 )
 
-func (s *parsed) decode(data []byte, m proto.Message) error {
-	return proto.UnmarshalOptions{Resolver: s.types, AllowPartial: true, RecursionLimit: schema.MaxDepth + 1}.Unmarshal(data, m)
-}
-
 func (s *parsed) ToJSON(dst, payload []byte) ([]byte, error) {
 	if err := s.Check(payload); err != nil {
 		return dst, err
 	}
 	table, body, _ := s.split(payload)
 	m := dynamicpb.NewMessage(table.desc)
-	if err := s.decode(body, m); err != nil {
+	d := decoder{types: s.types, room: schema.MaxJSON}
+	if err := d.decode(body, m); err != nil {
 		return dst, err
 	}
 	if s.hasAny {
-		if err := s.checkAnys(m, 0); err != nil {
+		if err := d.checkAnys(m, 0); err != nil {
 			return dst, err
 		}
 	}
@@ -51,12 +48,12 @@ func (s *parsed) ToJSON(dst, payload []byte) ([]byte, error) {
 }
 
 // checkAnys bounds what protojson would unpack with no limit. To Check, an Any's value is only bytes.
-func (s *parsed) checkAnys(m protoreflect.Message, anys int) (err error) {
+func (d *decoder) checkAnys(m protoreflect.Message, anys int) (err error) {
 	if desc := m.Descriptor(); desc.FullName() == anyName {
-		return s.checkAny(m, anys+1)
+		return d.checkAny(m, anys+1)
 	}
 	visit := func(v protoreflect.Value) bool {
-		err = s.checkAnys(v.Message(), anys)
+		err = d.checkAnys(v.Message(), anys)
 		return err == nil
 	}
 	m.Range(func(f protoreflect.FieldDescriptor, v protoreflect.Value) bool {
@@ -76,7 +73,7 @@ func (s *parsed) checkAnys(m protoreflect.Message, anys int) (err error) {
 	return err
 }
 
-func (s *parsed) checkAny(m protoreflect.Message, anys int) error {
+func (d *decoder) checkAny(m protoreflect.Message, anys int) error {
 	if anys > maxAnys {
 		return fmt.Errorf("%s nests deeper than %d", anyName, maxAnys)
 	}
@@ -85,20 +82,23 @@ func (s *parsed) checkAny(m protoreflect.Message, anys int) error {
 	if url == "" {
 		return nil
 	}
-	typ, err := s.types.FindMessageByURL(url)
+	typ, err := d.types.FindMessageByURL(url)
 	if err != nil {
 		return errors.New("an Any holds a type that the schema does not have")
 	}
 	inner := typ.New()
-	if err := s.decode(m.Get(fields.ByNumber(2)).Bytes(), inner.Interface()); err != nil {
+	if err := d.decode(m.Get(fields.ByNumber(2)).Bytes(), inner.Interface()); err != nil {
 		return err
 	}
-	return s.checkAnys(inner, anys)
+	return d.checkAnys(inner, anys)
 }
 
 func (s *parsed) FromJSON(dst, text []byte) ([]byte, error) {
 	if len(s.messages) == 0 {
 		return dst, errors.New("the schema has no message")
+	}
+	if countValues(text) > schema.MaxValues {
+		return dst, schema.ErrManyValues
 	}
 	m := dynamicpb.NewMessage(s.messages[0].desc)
 	text = bytes.TrimPrefix(text, []byte("\ufeff"))
@@ -113,4 +113,20 @@ func (s *parsed) FromJSON(dst, text []byte) ([]byte, error) {
 		return dst, err
 	}
 	return out, nil
+}
+
+// countValues counts an empty object or array twice.
+func countValues(text []byte) int {
+	values, quoted := 1, false
+	for i := 0; i < len(text); i++ {
+		switch b := text[i]; {
+		case b == '\\':
+			i++
+		case b == '"':
+			quoted = !quoted
+		case !quoted && (b == ',' || b == '{' || b == '['):
+			values++
+		}
+	}
+	return values
 }
