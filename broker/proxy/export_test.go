@@ -34,3 +34,9 @@ func (p *Proxy) Busy() (count int) {
 	}
 	return count
 }
+
+// TakeMemory waits for all of it.
+func (p *Proxy) TakeMemory() (release func()) {
+	_ = p.memory.Acquire(p.life, p.opts.Memory)
+	return func() { p.memory.Release(p.opts.Memory) }
+}

@@ -32,7 +32,7 @@ func FuzzBodies(f *testing.F) {
 			if !passes(err) {
 				break
 			}
-			queues, err := plan(topic, nil, b.records, encoder{format: f}, encoder{format: f})
+			queues, err := plan(topic, nil, b.records, encoder{format: f}, encoder{format: f}, func(int) bool { return true })
 			if !passes(err) {
 				continue
 			}

@@ -218,8 +218,8 @@ func (b *produceBody) checkSchemas(f format) error {
 	return nil
 }
 
-// plan checks every record, and sorts them by partition. Only is the partition in the path, or nil.
-func plan(t *directory.Topic, only *int32, records []embeddedRecord, keys, values encoder) (queues []*queue, _ error) {
+// plan checks every record, and sorts them by partition. Only is the partition in the path, or nil. Cover finds memory for them.
+func plan(t *directory.Topic, only *int32, records []embeddedRecord, keys, values encoder, cover func(bytes int) bool) (queues []*queue, _ error) {
 	count, total := partitionCount(t), 0
 	byNumber, byKey := map[int32]*queue{}, kgo.StickyKeyPartitioner(nil).ForTopic(t.Name)
 	// Records with no key stay together, in one batch and in order.
@@ -238,6 +238,8 @@ func plan(t *directory.Topic, only *int32, records []embeddedRecord, keys, value
 		switch total += size; {
 		case total > maxProduceBody:
 			return nil, fail(http.StatusRequestEntityTooLarge, "the records come to more than %d bytes", maxProduceBody)
+		case !cover(total):
+			return nil, errBusy
 		case int64(batch.HeaderSize+recordOverhead+size) > t.Limits.MaxBatchBytes:
 			return nil, fail(http.StatusRequestEntityTooLarge, "records[%d] has %d bytes, and a batch adds up to %d. The topic's max.message.bytes is %d",
 				i, size, batch.HeaderSize+recordOverhead, t.Limits.MaxBatchBytes)
@@ -294,7 +296,7 @@ func produce(r *request) (err error) {
 	if err != nil {
 		return err
 	}
-	queues, err := plan(t, only, body.records, keys, values)
+	queues, err := plan(t, only, body.records, keys, values, r.cover)
 	if err != nil {
 		return err
 	}

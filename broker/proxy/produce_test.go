@@ -298,3 +298,19 @@ func TestRepliesAreBoundedAndAHugeRecordIsNamed(t *testing.T) {
 	}
 	c.expect(path+"4", "", 50002, "offset 4 of")
 }
+
+func TestRecordsThatDefaultsMakeLargeCountAgainstTheMemory(t *testing.T) {
+	t.Parallel()
+	n, c := start(t, 1)
+	schema, _ := json.Marshal(`{"type":"record","name":"r","fields":[{"name":"a","type":"string","default":"` + strings.Repeat("x", 30_000) + `"}]}`)
+	body := `{"value_schema":` + string(schema) + `,"records":[{"value":{}}` + strings.Repeat(`,{"value":{}}`, 49) + `]}`
+	c.expect("GET /topics", "", 200)
+	release := proxyOf(n).TakeMemory()
+	c.in("avro").expect("POST /topics/events", body, 50301)
+	c.produce("/topics/events", binaryBody("small"))
+	release()
+	if o := c.in("avro").produce("/topics/events", body)[49]; o.Offset == nil || *o.Offset != 50 {
+		t.Errorf("the outcome is %+v", o)
+	}
+	proxyOf(n).TakeMemory()() // none has leaked
+}

@@ -206,6 +206,17 @@ func (r *request) reserve(bytes int64) error {
 	return nil
 }
 
+// cover adds to the request's memory for records that a schema has made larger than their text. It cannot wait, since they exist already.
+func (r *request) cover(recordBytes int) bool {
+	if need := bodyExpansion * int64(recordBytes); need > max(r.reserved, laneMemory) {
+		if !r.proxy.memory.TryAcquire(need - r.reserved) {
+			return false
+		}
+		r.reserved = need
+	}
+	return true
+}
+
 // keepOnly gives back the rest of the request's memory.
 func (r *request) keepOnly(bytes int64) {
 	if bytes < r.reserved {
