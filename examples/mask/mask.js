@@ -2,6 +2,9 @@
 //
 // The field is named by the variable FIELD, or else is "ssn", and is found at any depth. The text is edited in place,
 // so all else stays as it is: JSON.parse and JSON.stringify would round integers past 2^53.
+//
+// A record whose key or one of whose headers is that number too is rejected, since masking keys would merge them.
+// No other place is searched, such as free text or JSON within a string.
 
 const field = env.FIELD || "ssn";
 
@@ -23,19 +26,34 @@ function transform(record) {
     if (text[at] !== ":" || unquote(name) !== field) continue;
     const start = skipSpace(text, at + 1);
     at = valueEnd(text, start);
-    parts.push(text.slice(copied, start), masked(text.slice(start, at)));
+    const value = text.slice(start, at);
+    const number = numberIn(value);
+    if (isElsewhere(record, number)) throw new Error("the number is also in the key or a header");
+    // The last 4 digits of a number are kept, and so are null, true and false.
+    parts.push(text.slice(copied, start), "ntf".includes(value[0]) ? value : `"***${number.slice(-4)}"`);
     copied = at;
   }
   record.value = parts.join("") + text.slice(copied);
   return record;
 }
 
-// Keeps the last 4 digits of a string or a number that has more, and nothing of an array or an object.
-function masked(value) {
-  if ("ntf".includes(value[0])) return value;
-  if ("[{".includes(value[0])) return '"***"';
+// Gives the digits of a string or a number that has more than 4.
+function numberIn(value) {
+  if ("[{".includes(value[0])) return "";
   const digits = (value[0] === '"' ? unquote(value) : value).replace(/[^0-9]/g, "");
-  return `"***${digits.length > 4 ? digits.slice(-4) : ""}"`;
+  return digits.length > 4 ? digits : "";
+}
+
+function digitsOf(bytes) {
+  let digits = "";
+  for (let i = 0; i < (bytes?.length ?? 0); i++) {
+    if (bytes[i] >= 48 && bytes[i] <= 57) digits += bytes[i] - 48;
+  }
+  return digits;
+}
+
+function isElsewhere(record, number) {
+  return number !== "" && (digitsOf(record.key) === number || record.headers.some((h) => digitsOf(h.value) === number));
 }
 
 // What follows relies on the text being valid JSON.

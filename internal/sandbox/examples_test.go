@@ -53,6 +53,14 @@ func TestMaskExamplesKeepOnlyTheLastDigits(t *testing.T) {
 		if out := outputsOf(t, f, Record{Key: []byte("k")}); len(out) != 1 || out[0].Value != nil || string(out[0].Key) != "k" {
 			t.Errorf("%s: a tombstone became %+v", p.Language, out)
 		}
+		var in Input
+		value := []byte(`{"ssn":"123-45-6789"}`)
+		in.Add(Record{Value: value, Key: []byte("user-123456789")})
+		in.Add(Record{Value: value, Headers: []batch.Header{{Key: []byte("a")}, {Key: []byte("id"), Value: []byte("\xff123-45-6789")}}})
+		in.Add(Record{Value: value, Key: []byte("6789"), Headers: []batch.Header{{Key: []byte("a"), Value: []byte("987654321")}}})
+		if got := outcomesOf(t, f, &in); !strings.Contains(got[0], "also in the key") || got[1] != got[0] || got[2] != cases[0][1] {
+			t.Errorf("%s: keys and headers gave %q", p.Language, got)
+		}
 		p.Env = map[string]string{"FIELD": "id"}
 		expect(t, outcomesOf(t, host.Function(p, nil), values(`{"id":987654321,"ssn":12345}`)), `{"id":"***4321","ssn":12345}`)
 	}

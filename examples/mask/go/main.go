@@ -2,6 +2,9 @@
 //
 // The field is named by the variable FIELD, or else is "ssn", and is found at any depth. The text is edited in place,
 // so all else stays byte for byte: decoding and encoding it would reorder fields and round large numbers.
+//
+// A record whose key or one of whose headers is that number too is rejected, since masking keys would merge them.
+// No other place is searched, such as free text or JSON within a string.
 package main
 
 import (
@@ -10,6 +13,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"slices"
 	"unicode/utf8"
 
 	"shadowlog/sdk/transform"
@@ -43,6 +47,9 @@ func mask(r transform.Record) ([]transform.Record, error) {
 		}
 		start := skipSpace(text, at+1)
 		at = valueEnd(text, start)
+		if isElsewhere(r, numberIn(text[start:at])) {
+			return nil, errors.New("the number is also in the key or a header")
+		}
 		out, copied = append(append(out, text[copied:start]...), masked(text[start:at])...), at
 	}
 	out = append(out, text[copied:]...)
@@ -52,24 +59,40 @@ func mask(r transform.Record) ([]transform.Record, error) {
 
 // masked keeps the last 4 digits of a string or a number that has more, and nothing of an array or an object.
 func masked(value []byte) []byte {
-	switch value[0] {
-	case 'n', 't', 'f':
+	if c := value[0]; c == 'n' || c == 't' || c == 'f' {
 		return value
+	}
+	number := numberIn(value)
+	return []byte(`"***` + number[max(0, len(number)-4):] + `"`)
+}
+
+// numberIn gives the digits of a string or a number that has more than 4.
+func numberIn(value []byte) string {
+	switch value[0] {
 	case '[', '{':
-		value = nil
+		return ""
 	case '"':
 		value = unquote(value)
 	}
+	if digits := digitsOf(value); len(digits) > 4 {
+		return digits
+	}
+	return ""
+}
+
+func digitsOf(text []byte) string {
 	var digits []byte
-	for _, c := range value {
+	for _, c := range text {
 		if '0' <= c && c <= '9' {
 			digits = append(digits, c)
 		}
 	}
-	if len(digits) <= 4 {
-		return []byte(`"***"`)
-	}
-	return []byte(`"***` + string(digits[len(digits)-4:]) + `"`)
+	return string(digits)
+}
+
+func isElsewhere(r transform.Record, number string) bool {
+	has := func(h transform.Header) bool { return digitsOf(h.Value) == number }
+	return number != "" && (digitsOf(r.Key) == number || slices.ContainsFunc(r.Headers, has))
 }
 
 // What follows relies on the text being valid JSON.
