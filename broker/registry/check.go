@@ -14,8 +14,13 @@ import (
 // ErrMismatch means that a record is at fault, so that sending it again is of no use.
 var ErrMismatch = errors.New("the topic requires a registered schema")
 
-// maxHeld is the memory of the earlier schemas that a batch keeps for its keys, and for its values, whatever the cache drops.
-const maxHeld = 4 << 20
+const (
+	// maxHeld is the memory of the earlier schemas that a batch keeps for its keys, and for its values, whatever the cache drops.
+	maxHeld = 4 << 20
+	// Each record has an allowance of steps, however small it is, so a batch needs one too. Usual records take under a step a byte.
+	batchSteps   = 1 << 25
+	stepsPerByte = 4
+)
 
 // Checker checks the records of one batch, on one goroutine.
 type Checker struct {
@@ -23,6 +28,7 @@ type Checker struct {
 	topic    string
 	// caughtUp is set once this node has every change that came before the batch.
 	caughtUp   bool
+	steps      int // beyond what the bytes so far have earned
 	key, value side
 }
 
@@ -78,8 +84,11 @@ func (c *Checker) check(ctx context.Context, s *side, data []byte) error {
 			return err
 		}
 	}
-	if err := parsed.Check(payload); err != nil {
+	steps, err := parsed.CheckSteps(payload)
+	if err != nil {
 		return fmt.Errorf("%w: the %s does not match schema %d: %w", ErrMismatch, s.what, id, err)
+	} else if c.steps += steps - stepsPerByte*len(data); c.steps > batchSteps {
+		return fmt.Errorf("%w: the batch takes too many steps to check against schema %d: send smaller batches", ErrMismatch, id)
 	}
 	return nil
 }

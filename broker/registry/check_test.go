@@ -113,6 +113,27 @@ func TestAnImportedIDIsCheckedByItsNewSchema(t *testing.T) {
 	}
 }
 
+func TestABatchOfTinyRecordsHasOneAllowanceOfWork(t *testing.T) {
+	t.Parallel()
+	c := start(t)
+	c.node.Dial().Create("t", 1, "confluent.value.schema.validation", "true")
+	c.register("t-value", avro(`{"type":"array","items":"null"}`), 1)
+	c.expect("PUT /config", `{"compatibility":"NONE"}`, "")
+	c.register("t-value", offer("JSON", `{"allOf":[`+strings.Repeat(`{},`, 1999)+`{}]}`), 2)
+	c.inside(func(r *registry.Registry, call route.Call) {
+		for _, value := range [][]byte{framed(1, 0x80, 0x40, 0), framed(2, '1')} { // 4,096 nulls, and a number
+			checker, passed := r.Checker(call.Directory.Topics().ByName["t"]), 0
+			var err error
+			for ; err == nil && passed < 20_000; passed++ {
+				err = checker.Check(call.Context(), nil, value)
+			}
+			if !errors.Is(err, registry.ErrMismatch) || !strings.Contains(err.Error(), "smaller batches") || passed < 8000 {
+				t.Errorf("record %d of %q gave %v", passed, value, err)
+			}
+		}
+	})
+}
+
 // It is not parallel, since it counts the whole process's allocations.
 func TestCheckingAllocatesNothingOnceTheIDsHaveBeenSeen(t *testing.T) {
 	c := start(t)

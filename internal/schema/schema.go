@@ -58,6 +58,8 @@ type Schema interface {
 	CanRead(writer Schema) (reasons []string)
 	// Check fails unless the payload is exactly one valid value. The error says where, and quotes none of the payload's values.
 	Check(payload []byte) error
+	// CheckSteps is Check, and also counts the work that the payload's size does not account for. A step is some nanoseconds.
+	CheckSteps(payload []byte) (steps int, _ error)
 	// Name is the full name of the payload's record or message type, or the schema's title. It may be empty.
 	Name(payload []byte) string
 	// ToJSON appends a payload in the format's own JSON encoding.

@@ -38,17 +38,21 @@ type cursor struct {
 }
 
 func (s *parsed) Check(payload []byte) error {
+	_, err := s.CheckSteps(payload)
+	return err
+}
+
+func (s *parsed) CheckSteps(payload []byte) (int, error) {
 	if s.root.kind == kindBytes { // Confluent's serializers write these with no length.
-		return nil
+		return 0, nil
 	}
-	c := cursor{data: payload, values: freeValues + valuesPerByte*int64(len(payload))}
-	if err := c.check(s.root, 0); err != nil {
-		return err
+	allowed := freeValues + valuesPerByte*int64(len(payload))
+	c := cursor{data: payload, values: allowed}
+	err := c.check(s.root, 0)
+	if err == nil && c.pos != len(payload) {
+		err = errTrailing
 	}
-	if c.pos != len(payload) {
-		return errTrailing
-	}
-	return nil
+	return int(allowed - c.values), err
 }
 
 func (c *cursor) long() (int64, bool) {

@@ -56,25 +56,31 @@ func (c *checker) release() {
 }
 
 func (p *parsed) Check(payload []byte) error {
+	_, err := p.CheckSteps(payload)
+	return err
+}
+
+func (p *parsed) CheckSteps(payload []byte) (int, error) {
 	c := newChecker()
 	defer c.release()
 	if err := c.scan(payload); err != nil {
-		return err
+		return 0, err
 	}
-	c.steps = baseSteps + stepsPerNode*p.nodes + min(stepsPerByte*len(payload), earlySteps+stepsPerLateByte*len(payload))
+	allowed := baseSteps + stepsPerNode*p.nodes + min(stepsPerByte*len(payload), earlySteps+stepsPerLateByte*len(payload))
+	c.steps = allowed
 	valid := c.valid(p.root, 0, nil)
 	if c.steps < 0 {
-		return errTooCostly
+		return allowed, errTooCostly
 	}
 	if valid {
-		return nil
+		return allowed - c.steps, nil
 	}
 	f := c.failure
 	rule := f.keyword
 	if f.keyword == "required" {
 		rule += " " + quote(f.missing)
 	}
-	return fmt.Errorf("the value at %s fails %s (schema %s)", quote(c.pointer(f.token)), rule, f.node.path())
+	return allowed - c.steps, fmt.Errorf("the value at %s fails %s (schema %s)", quote(c.pointer(f.token)), rule, f.node.path())
 }
 
 func (c *checker) fail(n *node, at int32, keyword string) bool {

@@ -94,6 +94,9 @@ func (s *parsed) Check(payload []byte) error {
 	return nil
 }
 
+// CheckSteps counts none, since each field takes bytes of the payload.
+func (s *parsed) CheckSteps(payload []byte) (int, error) { return 0, s.Check(payload) }
+
 // undeclared is the content of a group that is an extension which the schema does not declare. It allows any field.
 var undeclared = &message{}
 
