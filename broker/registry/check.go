@@ -85,7 +85,10 @@ func (c *Checker) check(ctx context.Context, s *side, data []byte) error {
 		}
 	}
 	steps, err := parsed.CheckSteps(payload)
-	if err != nil {
+	if err != nil && s.Strategy == topicconfig.RecordName && c.registry.directory.Topics().Guarded() {
+		// The subject can be any team's, and the reason would name its fields.
+		return fmt.Errorf("%w: the %s does not match schema %d", ErrMismatch, s.what, id)
+	} else if err != nil {
 		return fmt.Errorf("%w: the %s does not match schema %d: %w", ErrMismatch, s.what, id, err)
 	} else if c.steps += steps - stepsPerByte*len(data); c.steps > batchSteps {
 		return fmt.Errorf("%w: the batch takes too many steps to check against schema %d: send smaller batches", ErrMismatch, id)

@@ -176,3 +176,22 @@ func TestAReplicasOwnACLsGiveAwayNoSchemaOfItsOrigin(t *testing.T) {
 	c.as("local").refused("GET /schemas/ids/2", "", 40301)
 	c.as("local").refused("POST /subjects/shop.Order/versions", avro(`"long"`), 40301)
 }
+
+func TestARefusalNamesNoFieldOfAnotherTeamsSchema(t *testing.T) {
+	t.Parallel()
+	c := guarded(t, brokertest.Config(), "")
+	const on = "confluent.value.schema.validation"
+	admin := c.node.Dial().Login("admin")
+	admin.Create("own", 1, on, "true")
+	admin.Create("probe", 1, on, "true", "confluent.value.subject.name.strategy", "RecordNameStrategy")
+	c.register("hr.Pay", avro(record("hr.Pay", "bonus")), 1)
+	c.register("own-value", avro(record("hr.Pay", "bonus")), 1)
+	c.inside(func(r *registry.Registry, call route.Call) {
+		for topic, tells := range map[string]bool{"own": true, "probe": false} {
+			checker := r.Checker(call.Directory.Topics().ByName[topic])
+			if err := checker.Check(call.Context(), nil, framed(1, 2)); !errors.Is(err, registry.ErrMismatch) || strings.Contains(err.Error(), "bonus") != tells {
+				t.Errorf("topic %s gave %v", topic, err)
+			}
+		}
+	})
+}
