@@ -60,7 +60,7 @@ func sampleContents() Contents {
 		},
 		Transforms: Transforms{"mask": {
 			Name: "mask", Revision: ID{3}, Lineage: ID{4}, Changed: 3, Deployed: 5, ByKey: true, Paused: true, Input: "in", Outputs: []string{"a", "b"}, DeadLetter: "dead", FloorsOf: ID{1},
-			Floors: []int64{0, 9}, Language: "wasm", Code: []byte{1, 2}, Env: map[string]string{"K": "v"}, TimeLimit: 6, MemoryLimit: 7, OutputLimit: 8,
+			Floors: []int64{0, 9}, Skips: []Skip{{partitionA, 4, 5}}, Language: "wasm", Code: []byte{1, 2}, Env: map[string]string{"K": "v"}, TimeLimit: 6, MemoryLimit: 7, OutputLimit: 8,
 		}},
 		Follows: map[string]Follow{"theirs": {"s3://other", "events"}}, Access: Access{
 			Enforced: true, ACLs: []ACL{{2, 4, "logs-", "User:alice", "*", 3, 3}}, Credentials: []Credential{{"alice", SHA256, 4096, "salt", "stored", "server"}},

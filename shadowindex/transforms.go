@@ -25,9 +25,11 @@ type Transform struct {
 	DeadLetter string
 	// ByKey spreads the results by their keys, and not as their inputs were.
 	ByKey bool
-	// Floors has the least offset to read from each partition, for as long as the input is the topic FloorsOf.
+	// Floors has the first offset to read from each partition of the topic FloorsOf. Any other starts at 0.
 	FloorsOf ID
 	Floors   []int64
+	// Skips are failures that it has been told to go past.
+	Skips []Skip
 
 	Language string
 	// Code is compressed with zstd.
@@ -35,6 +37,12 @@ type Transform struct {
 	Env  map[string]string
 	// TimeLimit is in milliseconds, and the others in bytes.
 	TimeLimit, MemoryLimit, OutputLimit int64
+}
+
+// Skip has a partition that would stop at one offset go on at another.
+type Skip struct {
+	PartitionID
+	From, To int64
 }
 
 // TransformPrefix starts the names of transforms' groups and transactional IDs.
@@ -68,6 +76,7 @@ func (t *Transform) Encode(w *codec.Writer) {
 	w.Bool(t.ByKey)
 	t.FloorsOf.Encode(w)
 	codec.WriteList(w, t.Floors, func(offset int64, w *codec.Writer) { w.Int(offset) })
+	codec.WriteList(w, t.Skips, func(s Skip, w *codec.Writer) { s.Encode(w); w.Int(s.From); w.Int(s.To) })
 	w.Text(t.Language)
 	w.Bytes(t.Code)
 	codec.WriteList(w, slices.Sorted(maps.Keys(t.Env)), func(name string, w *codec.Writer) {
@@ -86,7 +95,9 @@ func DecodeTransform(r *codec.Reader) *Transform {
 	t := &Transform{
 		Name: r.Text(), Revision: DecodeID(r), Lineage: DecodeID(r), Changed: r.Uint(), Deployed: r.Int(), Inline: r.Bool(), Paused: r.Bool(),
 		Input: r.Text(), Outputs: codec.ReadList(r, (*codec.Reader).Text), DeadLetter: r.Text(), ByKey: r.Bool(),
-		FloorsOf: DecodeID(r), Floors: codec.ReadList(r, (*codec.Reader).Int), Language: r.Text(), Code: slices.Clone(r.Bytes()), Env: map[string]string{},
+		FloorsOf: DecodeID(r), Floors: codec.ReadList(r, (*codec.Reader).Int),
+		Skips:    codec.ReadList(r, func(r *codec.Reader) Skip { return Skip{DecodePartitionID(r), r.Int(), r.Int()} }),
+		Language: r.Text(), Code: slices.Clone(r.Bytes()), Env: map[string]string{},
 	}
 	r.Each(func() { name := r.Text(); t.Env[name] = r.Text() })
 	t.TimeLimit, t.MemoryLimit, t.OutputLimit = r.Int(), r.Int(), r.Int()
@@ -103,6 +114,16 @@ func (all Transforms) RevisionOf(name string) ID {
 		return t.Revision
 	}
 	return ID{}
+}
+
+// InlineOn returns a topic's inline transform, or nil.
+func (all Transforms) InlineOn(topic string) *Transform {
+	for _, t := range all {
+		if t.Inline && t.Input == topic {
+			return t
+		}
+	}
+	return nil
 }
 
 // Uses reports whether a group holds the progress of one of them.

@@ -164,7 +164,7 @@ paths:
   /v1/transforms/{name}:
     put:
       summary: Deploy a transform, or replace its code and settings
-      description: Needs Alter on the cluster, Read on the input, and Write on each topic that it writes to.
+      description: Needs Alter on the cluster, Read on the input, Write on each topic that it writes to, and Create for those that do not exist.
       parameters: [*name]
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/TransformSpec"}}}}
       responses: &change

@@ -117,8 +117,13 @@ func (s *Server) deploy(_ context.Context, v visit) (c transform.Change, err err
 // mayDeploy keeps a transform from doing what its deployer could not. On a read replica, even the right to make ACLs does
 // not give that to read the origin's topics.
 func (v visit) mayDeploy(spec *transform.Spec) error {
+	topics := v.directory.Topics()
 	for _, topic := range spec.Writes() {
-		if err := v.need(access.Write, topic); err != nil {
+		err := v.need(access.Write, topic)
+		if err == nil && !spec.Inline && topics.ByName[topic] == nil && !topics.Allows(v.caller, access.Create, access.Cluster) {
+			err = v.need(access.Create, topic)
+		}
+		if err != nil {
 			return err
 		}
 	}

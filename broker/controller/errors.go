@@ -19,6 +19,8 @@ var (
 	ErrTopicCollides = errors.New("the name collides with that of topic")
 	// ErrNoTopic means that there is no such topic or partition.
 	ErrNoTopic = errors.New("the topic or partition does not exist")
+	// ErrInline means that records from another bucket would get past the transform that guards a name.
+	ErrInline = fmt.Errorf("%w: an inline transform guards the name", ErrTopicExists)
 	// ErrTooManyPartitions means that the request would take the cluster past its limit.
 	ErrTooManyPartitions = fmt.Errorf("a cluster holds at most %d partitions", cluster.MaxPartitions)
 	// ErrTooManyFollows means the same of followed topics.

@@ -36,6 +36,8 @@ func (d decision) follow(f following) error {
 	}
 	if was, taken := follows[f.Name]; taken && was != *f.From || d.Named(f.Name) != nil {
 		return ErrTopicExists
+	} else if !taken && d.Transforms.InlineOn(f.Name) != nil {
+		return ErrInline
 	}
 	follows[f.Name] = *f.From
 	origins := map[string]bool{}

@@ -120,6 +120,8 @@ func (d decision) create(specs []Spec) []error {
 			return ErrTopicExists
 		case taken:
 			return fmt.Errorf("%w %q", ErrTopicCollides, other)
+		case spec.Import != nil && d.Transforms.InlineOn(spec.Name) != nil:
+			return ErrInline
 		}
 		places, err := a.allot(spec.Request, spec.Import)
 		if err == nil {

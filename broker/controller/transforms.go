@@ -49,6 +49,11 @@ func (d decision) changeTransform(change transformChange) error {
 	if code := codeSize(next); len(next) > max(MaxTransforms, len(d.Transforms)) || code > max(MaxTransformCode, codeSize(d.Transforms)) {
 		return fmt.Errorf("%w: a cluster holds at most %d transforms, with %d MiB of compressed code in all", ErrTransform, MaxTransforms, MaxTransformCode>>20)
 	}
+	if to != nil && to.Inline {
+		if other := d.Transforms.InlineOn(to.Input); other != nil && other.Name != to.Name {
+			return fmt.Errorf("%w: topic %q already has the inline transform %q", ErrTransform, to.Input, other.Name)
+		}
+	}
 	if d.Transforms = next; to == nil {
 		return nil
 	}
@@ -62,7 +67,7 @@ func codeSize(all shadowindex.Transforms) (size int) {
 	return size
 }
 
-// checkFlow refuses a second inline transform on a topic, and a transform that would be fed its own output.
+// checkFlow refuses a transform that would be fed its own output.
 func checkFlow(all shadowindex.Transforms, t *shadowindex.Transform) error {
 	reached := map[string]bool{}
 	for queue := append([]string{}, t.Writes()...); len(queue) > 0; queue = queue[1:] {
@@ -75,11 +80,6 @@ func checkFlow(all shadowindex.Transforms, t *shadowindex.Transform) error {
 	}
 	if reached[t.Input] {
 		return fmt.Errorf("%w: its output would come back to its input %q, without end", ErrTransform, t.Input)
-	}
-	for _, other := range all {
-		if other != t && other.Inline && t.Inline && other.Input == t.Input {
-			return fmt.Errorf("%w: topic %q already has the inline transform %q", ErrTransform, t.Input, other.Name)
-		}
 	}
 	return nil
 }

@@ -19,6 +19,10 @@ func From(topic shadowindex.ID, offset int64) string { return fmt.Sprint(topic, 
 // advance is Commit for a transform, as a compare-and-swap. Of the transactions that rest on one offset, at most one can
 // commit. So any number of nodes may take themselves for a partition's leader, and none need be fenced.
 func (c *Coordinator) advance(ctx context.Context, id string, by Committer, offsets []Offset) error {
+	// A node that has not heard of a transform's deletion would find no offsets, and write everything again.
+	if !c.catalog.Topics().Transforms.Uses(id) {
+		return ErrOvertaken
+	}
 	if c.advancing.Acquire(ctx, 1) != nil {
 		return coordinator.ErrMoved
 	}

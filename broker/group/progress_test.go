@@ -18,6 +18,10 @@ func (w *world) advanceFrom(ctx context.Context, from, to int64) error {
 	return w.Commit(ctx, mask.Group(), transactional(anonymous), offsets)
 }
 
+func (w *world) deploy(t *shadowindex.Transform) {
+	w.set(func() { w.known = new(*w.known); w.known.Transforms = shadowindex.Transforms{t.Name: t} })
+}
+
 func (w *world) progress() int64 {
 	offsets, err := w.Fetch(w.t.Context(), mask.Group(), Query{Partitions: []Offset{{Topic: "a"}}}, budget())
 	w.is(err, nil)
@@ -27,6 +31,7 @@ func (w *world) progress() int64 {
 func TestOfTheCommitsThatRestOnOneOffsetOnlyOneTakesEffect(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		ctx := t.Context()
+		w.deploy(mask)
 		w.is(w.advanceFrom(ctx, 0, 5), kerr.IllegalGeneration)
 		w.is(w.advanceFrom(ctx, -1, 5), nil)
 		for range 2 {
@@ -59,6 +64,7 @@ func TestOfTheCommitsThatRestOnOneOffsetOnlyOneTakesEffect(t *testing.T) {
 
 		w.setTopic("a", 0)
 		w.setTopic("a", 1)
+		w.deploy(mask)
 		w.is(w.advanceFrom(ctx, 8, 9), kerr.IllegalGeneration)
 		w.is(w.advanceFrom(ctx, -1, 1), nil)
 	})
@@ -66,16 +72,14 @@ func TestOfTheCommitsThatRestOnOneOffsetOnlyOneTakesEffect(t *testing.T) {
 
 func TestATransformsProgressExpiresOnlyOnceItIsDeleted(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		deploy := func(all shadowindex.Transforms) {
-			w.set(func() { w.known = new(*w.known); w.known.Transforms = all })
-		}
-		deploy(shadowindex.Transforms{mask.Name: mask})
+		w.deploy(mask)
 		w.is(w.advanceFrom(t.Context(), -1, 5), nil)
 		w.endTransaction(true)
 		pass(2 * OffsetsRetention)
 		w.shows("5", w.progress())
-		deploy(shadowindex.Transforms{mask.Name: {Name: mask.Name, Lineage: shadowindex.ID{8}}})
+		w.deploy(&shadowindex.Transform{Name: mask.Name, Lineage: shadowindex.ID{8}})
 		pass(2 * RetentionCheckInterval)
 		w.shows("-1", w.progress())
+		w.is(w.advanceFrom(t.Context(), -1, 5), kerr.IllegalGeneration)
 	})
 }

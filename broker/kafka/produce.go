@@ -349,6 +349,9 @@ func (p *production) finish() (reply, error) {
 		return p.req.replyOfAbout(64*len(resp.Topics)+36*len(p.outcomes), resp), nil
 	case failure != nil:
 		// Closing is the only way to tell a producer that expects no reply.
+		if _, quotes := errors.AsType[recordRefusal](failure); quotes {
+			failure = kerr.InvalidRecord // this goes to the log, and a transform's reason may quote the record
+		}
 		return reply{}, errors.New("a produce with acks=0 failed: " + failure.Error())
 	}
 	return reply{}, nil

@@ -52,7 +52,8 @@ func blamed(err error, message *string) []kmsg.ProduceResponseTopicPartitionErro
 func (p *production) screen(out *outcome, now int64) error {
 	// The work is the leader's, and the rules are those that the shard will ask for.
 	if p.Directory.Writable(out.place) == nil {
-		if out.place = p.awaitRoute(out.place); p.Directory.Writable(out.place) == nil {
+		inline := out.place.Topic.Inline
+		if out.place = p.awaitRoute(out.place); p.Directory.Writable(out.place) == nil || out.place.Topic.Inline != inline {
 			return raftgroup.ErrNotLeader
 		}
 	}
@@ -127,27 +128,28 @@ func (p *production) keep(ctx context.Context, out *outcome, b batch.Batch, comp
 }
 
 func (p *production) checkSchemas(ctx context.Context, out *outcome, b batch.Batch) (refusal error) {
-	topic, weight := out.place.Topic, int64(len(b))
-	largest := max(transform.MaxInlineBatch, topic.Limits.MaxBatchBytes)
+	topic, gate, weight := out.place.Topic, p.checking, min(int64(len(b)), checkMemory/2)
 	if b.Codec() != batch.None && out.heavy {
-		weight = largest
+		gate, weight = p.checkingHeavy, 1 // compression bombs hold up only each other
 	} else if b.Codec() != batch.None {
 		weight = max(weight, usualExpanded)
 	}
-	weight = min(weight, checkMemory/2)
-	if err := p.checking.Acquire(ctx, weight); err != nil {
+	if err := gate.Acquire(ctx, weight); err != nil {
 		return err
 	}
-	defer p.checking.Release(weight)
-	checker, index := p.Schemas.Checker(topic), 0
+	defer gate.Release(weight)
+	largest := max(transform.MaxInlineBatch, topic.Limits.MaxBatchBytes)
+	checker, index, size := p.Schemas.Checker(topic), 0, int64(0)
 	err := b.EachWithin(largest, func(r batch.Whole) bool {
-		if r.Skipped > 0 {
-			refusal = refuse(kerr.MessageTooLarge, fmt.Sprintf("record %d is too large to check against its schema: the limit is %d MiB", index, largest>>20))
+		if size += r.Skipped + int64(len(r.Key)+len(r.Value)); size > largest {
+			refusal = refuse(kerr.MessageTooLarge, fmt.Sprintf("a topic that checks schemas takes batches of up to %d MiB, before compression", largest>>20))
+		} else if r.Skipped > 0 {
+			refusal = refuseRecord(index, fmt.Sprintf("record %d has too many headers to be checked", index))
 		} else if refusal = checker.Check(ctx, r.Key, r.Value); errors.Is(refusal, registry.ErrMismatch) {
 			// Some clients drop the message. It quotes nothing of the record.
 			p.complain("a record does not match its topic's schemas", slog.String("topic", topic.Name), slog.Any("error", refusal))
 			refusal = refuseRecord(index, fmt.Sprintf("record %d: %v", index, refusal))
-		} else if refusal == nil && index%64 == 63 {
+		} else if refusal == nil {
 			refusal = ctx.Err()
 		}
 		index++

@@ -88,7 +88,7 @@ type Server struct {
 	sessions   sessions
 	quotas     quota.Meters
 	// Budgets: produce requests in the shards, and their recompressed batches.
-	producing, recompressing, checking *semaphore.Weighted
+	producing, recompressing, checking, checkingHeavy *semaphore.Weighted
 	// decoding admits one large frame at a time.
 	decoding sync.Mutex
 
@@ -104,7 +104,8 @@ type Server struct {
 func newServer(opts Options) *Server {
 	s := &Server{
 		Options: opts, gate: limit.NewGate(opts.MaxConnections), complaints: rate.NewLimiter(complaintsPerSecond, complaintBurst),
-		producing: semaphore.NewWeighted(opts.ProduceMemory), recompressing: semaphore.NewWeighted(recompressMemory), checking: semaphore.NewWeighted(checkMemory),
+		producing: semaphore.NewWeighted(opts.ProduceMemory), recompressing: semaphore.NewWeighted(recompressMemory),
+		checking: semaphore.NewWeighted(checkMemory), checkingHeavy: semaphore.NewWeighted(1),
 	}
 	s.sessions.limit = opts.SessionMemory
 	s.metrics = newMetrics(opts.Registry, s.sessions.count, opts.Memory)

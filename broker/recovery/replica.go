@@ -57,10 +57,8 @@ func CheckNames(replica, origin shadowindex.Contents, url string) error {
 		}
 	}
 	for _, t := range replica.Transforms.Sorted() {
-		for _, other := range origin.Transforms {
-			if other.Name == t.Name || other.Inline && t.Inline && other.Input == t.Input {
-				return fmt.Errorf("%w %q for a transform, or an inline one for its topic: delete the replica's", ErrClash, t.Name)
-			}
+		if origin.Transforms[t.Name] != nil || t.Inline && origin.Transforms.InlineOn(t.Input) != nil {
+			return fmt.Errorf("%w %q for a transform, or an inline one for its topic: delete the replica's", ErrClash, t.Name)
 		}
 	}
 	return nil

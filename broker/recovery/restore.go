@@ -144,11 +144,12 @@ func (o *opening) find(id shadowindex.PartitionID) (*shadowindex.Partition, stri
 }
 
 // lowerFloors keeps a transform that was to start after records that are lost from passing over those that take their offsets.
+// For the same reason it forgets what it was to skip.
 func (o *opening) lowerFloors() {
 	for name, t := range o.contents.Transforms {
 		lowered := *t
 		lowered.Revision, lowered.Floors = shadowindex.NewID(), make([]int64, len(t.Floors))
-		lowered.Changed = min(t.Changed, o.contents.Version)
+		lowered.Changed, lowered.Skips = min(t.Changed, o.contents.Version), nil
 		for number, floor := range t.Floors {
 			id := shadowindex.PartitionID{Topic: t.FloorsOf, Number: int32(number)}
 			if p, _ := o.find(id); p != nil {

@@ -34,27 +34,22 @@ func (s *Service) Pause(ctx context.Context, old *shadowindex.Transform) (change
 	return change, s.replace(ctx, t.Name, old, &t, &change)
 }
 
-// Resume undoes Pause, and has each partition that has stopped try its record again. With skip, it goes on after that record.
+// Resume undoes Pause, and has each partition that has stopped try its record again. With skip, it leaves the record out if that fails.
 func (s *Service) Resume(ctx context.Context, old *shadowindex.Transform, skip bool) (change Change, _ error) {
 	t := *old
 	t.Revision, t.Paused = shadowindex.NewID(), false
 	if skip {
 		input := s.opts.Directory.Topics().ByName[t.Input]
 		_, answers, _ := s.ask(ctx, t.Name)
-		if t.Floors = slices.Clone(t.Floors); input != nil && t.FloorsOf != input.ID {
-			t.FloorsOf, t.Floors = input.ID, nil
-		}
 		for _, a := range answers {
 			change.Skipped = append(change.Skipped, a.Progress[t.Name].Stops...)
 		}
 		if change.Skipped = slices.DeleteFunc(change.Skipped, func(s Stop) bool { return s.Next == s.Offset }); len(change.Skipped) == 0 || input == nil {
 			return change, invalid(errors.New("no partition has stopped at a record, so there is nothing to skip"))
 		}
+		t.Skips = nil
 		for _, stop := range change.Skipped {
-			for len(t.Floors) <= int(stop.Partition) {
-				t.Floors = append(t.Floors, -1)
-			}
-			t.Floors[stop.Partition] = max(t.Floors[stop.Partition], stop.Next)
+			t.Skips = append(t.Skips, shadowindex.Skip{PartitionID: shadowindex.PartitionID{Topic: input.ID, Number: stop.Partition}, From: stop.Offset, To: stop.Next})
 		}
 	}
 	return change, s.replace(ctx, t.Name, old, &t, &change)

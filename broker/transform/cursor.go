@@ -29,8 +29,6 @@ type cursor struct {
 	known bool
 	// committed is that offset, or -1, and next the first to read. Both count the round that is being committed.
 	committed, next int64
-	// loose is set while the partition is to be read from its start, wherever that is by then.
-	loose bool
 	// done is next, for what is known to be committed.
 	done int64
 	// stop is where it can go no further. fault is a record whose results were refused, until it is read again.
@@ -71,14 +69,11 @@ func (l *lane) place(ctx context.Context, topic *directory.Topic) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for number, offset := range offsets {
-		c, floor := l.partitions[number], int64(-1)
+		c, floor := l.partitions[number], int64(0)
 		if l.FloorsOf == topic.ID && int(number) < len(l.Floors) {
 			floor = l.Floors[number]
 		}
-		c.known, c.committed, c.next, c.loose = true, offset, max(0, offset, floor), max(offset, floor) < 0
-		if p, leads := l.records(number); leads && c.loose {
-			c.next = p.Start
-		}
+		c.known, c.committed, c.next = true, offset, max(offset, floor)
 		if c.done = c.next; c.stop != nil && c.stop.offset < c.next {
 			c.stop = nil // another node has got past it
 		}
@@ -108,6 +103,16 @@ func (l *lane) spans() (spans []browse.Span) {
 	return spans
 }
 
+// skipsTo returns where a partition goes on after a failure at an offset, or 0 if it is to stop.
+func (l *lane) skipsTo(number int32, offset int64) int64 {
+	for _, s := range l.Skips {
+		if s.Topic == l.input && s.Number == number && s.From == offset {
+			return s.To
+		}
+	}
+	return 0
+}
+
 // halt stops a partition before a record.
 func (l *lane) halt(number int32, c *cursor, f *fault) {
 	l.mu.Lock()
@@ -127,9 +132,11 @@ func (l *lane) checkRanges() (found bool) {
 		switch start, end := p.Start, p.End; {
 		case c.next >= start && c.next <= end || c.stop != nil && c.stop.offset == c.next:
 			continue
-		case c.loose:
+		case c.next < start && l.skipsTo(number, c.next) > c.next:
+			to := l.skipsTo(number, c.next)
+			l.log(fmt.Sprintf("skips offsets %d to %d of partition %d", c.next, to-1, number))
 			l.mu.Lock()
-			c.next, c.done = start, start
+			c.next, c.done = to, to
 			l.mu.Unlock()
 		case c.next < start:
 			l.halt(number, c, &fault{offset: c.next, resume: start, kind: Lost, text: fmt.Sprintf("offsets %d to %d were deleted before the transform read them", c.next, start-1)})

@@ -126,15 +126,21 @@ func (s *Service) Deploy(ctx context.Context, name string, spec Spec) (change Ch
 	if err != nil {
 		return change, invalid(err)
 	}
-	if change.Replaced, change.Continued = old != nil, old != nil && !spec.Restart; change.Continued {
-		t.Lineage, t.Paused, t.FloorsOf, t.Floors = old.Lineage, old.Paused, old.FloorsOf, old.Floors
-	} else if from != (browse.Position{}) {
-		t.FloorsOf = input.ID
-		if t.Floors, err = s.locate(ctx, name, input.Name, from); err != nil {
-			return change, err
-		}
-	}
 	if t.Code, err = s.try(ctx, p); err != nil {
+		return change, err
+	}
+	if change.Replaced, change.Continued = old != nil, old != nil && !spec.Restart; change.Continued {
+		t.Lineage, t.Paused, t.Skips = old.Lineage, old.Paused, old.Skips
+	}
+	// The start is fixed now, so that input which is deleted before its first commit is missed too.
+	switch t.FloorsOf = input.ID; {
+	case t.Inline:
+	case !change.Continued:
+		t.Floors, err = s.locate(ctx, name, input.Name, from)
+	case old.FloorsOf == input.ID:
+		t.Floors = old.Floors
+	}
+	if err != nil {
 		return change, err
 	}
 	// A refusal must leave no topic behind.

@@ -87,7 +87,7 @@ func TestATransformShowsAndDoesNoMoreThanItsUserCould(t *testing.T) {
 		}
 		return string(reply)
 	}
-	for _, right := range []string{"allow ops alter cluster", "allow ops write topic out", "allow ops read topic in"} {
+	for _, right := range []string{"allow ops alter cluster", "allow ops write topic out", "allow ops create topic out", "allow ops read topic in"} {
 		expect("ops", http.MethodPut, "/f", encode(spec), http.StatusForbidden)
 		root.Grant(right)
 	}

@@ -16,6 +16,7 @@ import (
 	"shadowlog/broker/admin"
 	"shadowlog/broker/brokertest"
 	"shadowlog/broker/transform"
+	"shadowlog/internal/batch/batchtest"
 	"shadowlog/internal/sandbox"
 )
 
@@ -226,22 +227,81 @@ func TestARoundThatGrowsPastItsBoundIsSplitAndLosesNothing(t *testing.T) {
 	r.expect("out", 1, numbered("b", 0, 60)...)
 }
 
+func (r rig) trim(before int64) {
+	req := &kmsg.DeleteRecordsRequest{Version: 2, TimeoutMillis: 10_000}
+	req.Topics = []kmsg.DeleteRecordsRequestTopic{{Topic: "in", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: before}}}}
+	if code := brokertest.Ask[*kmsg.DeleteRecordsResponse](r.Any().Dial(), req).Topics[0].Partitions[0].ErrorCode; code != 0 {
+		r.t.Fatal(kerr.ErrorForCode(code))
+	}
+}
+
 func TestInputThatIsDeletedUnreadIsReportedAndNotPassedOver(t *testing.T) {
 	r := start(t, 1, 1, nil)
+	r.write(0, "gone", "throw", "a")
+	r.trim(1)
 	r.deploy(derived(upper))
-	r.write(0, "a")
+	r.awaitStop(1, string(sandbox.Rejected))
+	// It has committed nothing yet.
+	r.trim(2)
+	r.Crash(0)
+	r.Start(0)
+	r.awaitStop(1, transform.Lost)
+	r.act("resume", `{"skip": true}`)
 	r.expect("out", 0, "A")
+
 	r.act("pause", "")
 	r.write(0, "b", "c", "d")
 	r.await("the lag shows", func(s transform.Status) bool { return s.Lag == 3 && s.State == transform.Paused })
-	trim := &kmsg.DeleteRecordsRequest{Version: 2, TimeoutMillis: 10_000, Topics: []kmsg.DeleteRecordsRequestTopic{{Topic: "in", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: 3}}}}}
-	if code := brokertest.Ask[*kmsg.DeleteRecordsResponse](r.Any().Dial(), trim).Topics[0].Partitions[0].ErrorCode; code != 0 {
-		t.Fatal(kerr.ErrorForCode(code))
-	}
+	r.trim(5)
 	r.act("resume", "")
-	r.awaitStop(1, transform.Lost)
+	r.awaitStop(3, transform.Lost)
 	r.act("resume", `{"skip": true}`)
 	r.expect("out", 0, "A", "D")
+}
+
+func TestCompactionIsNoLossAndAnOversizedInputIsNoDeadLetter(t *testing.T) {
+	r := start(t, 1, 1, func(_ int32, c *broker.Config) { brokertest.Eager(c) })
+	c := r.Any().Dial()
+	c.Delete("in")
+	r.Create("in", 1, "cleanup.policy", "compact", "segment.ms", "1", "min.cleanable.dirty.ratio", "0.01")
+	spec := derived(upper)
+	spec.DeadLetter = "dead"
+	r.deploy(spec)
+	r.act("pause", "")
+	write := func(key, value string) {
+		if _, err := c.TryProduce("in", 0, batchtest.Build([]batchtest.Record{{Time: 1, Key: key, Value: value}}, batchtest.Compressed(kgo.ZstdCompression()))); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, value := range []string{"a", "b", "c"} {
+		write("k", value)
+	}
+	brokertest.Eventually(t, "it is compacted", func() bool { return len(r.read("in")[0]) == 1 })
+	write("large", strings.Repeat("x", transform.MaxRecord))
+	write("other", "d")
+	r.act("resume", "")
+	r.awaitStop(3, transform.Oversized)
+	r.act("resume", `{"skip": true}`)
+	r.expect("out", 0, "C", "D")
+}
+
+func TestANewPartitionIsNotKeptWaitingByAnothersBacklog(t *testing.T) {
+	r := start(t, 1, 1, nil)
+	c, backlog := r.Any().Dial(), batchtest.Build(batchtest.Values(1, numbered(strings.Repeat("x", 100_000), 0, 100)...), batchtest.Compressed(kgo.ZstdCompression()))
+	for range 20 {
+		if _, err := c.TryProduce("in", 0, backlog); err != nil {
+			t.Fatal(err)
+		}
+	}
+	// The backlog takes it at least 40 seconds.
+	r.deploy(derived(`function transform(r) { for (const began = Date.now(); Date.now() < began + 20; ); return {value: String(r.source.partition)} }`))
+	r.await("it has begun", func(s transform.Status) bool { return s.In > 0 })
+	brokertest.Ask[*kmsg.CreatePartitionsResponse](c, &kmsg.CreatePartitionsRequest{Version: 2, TimeoutMillis: 10_000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "in", Count: 2}}})
+	r.write(1, "new")
+	brokertest.Eventually(t, "the new partition is read", func() bool { return slices.Contains(values(r.read("out")[0]), "1") })
+	if call[admin.Transforms](r, http.MethodGet, "transforms", "").Transforms[0].Lag == 0 {
+		t.Error("it was read only after the backlog")
+	}
 }
 
 func TestItWaitsForAMissingOutputAndReadsAnInputThatIsMadeAgainFromItsStart(t *testing.T) {

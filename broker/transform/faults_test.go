@@ -7,14 +7,18 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"shadowlog/archiver/backup"
 	"shadowlog/broker"
+	"shadowlog/broker/admin"
 	"shadowlog/broker/brokertest"
 	"shadowlog/broker/transform"
+	"shadowlog/internal/sandbox"
 	"shadowlog/remote"
 	"shadowlog/remote/remotetest"
 )
@@ -109,27 +113,65 @@ func TestARestoreGoesOnWithEachResultThereOnce(t *testing.T) {
 	}
 }
 
-func TestAStartAmongRecordsThatARestoreLosesDoesNotHideTheirSuccessors(t *testing.T) {
-	r := start(t, 1, 1, nil)
-	r.write(0, "kept")
-	r.Any().AwaitArchived()
+func (r rig) archiveOnlyTheCatalog() {
 	r.Bucket.Intercept(func(_ context.Context, c remotetest.Call) error {
 		if c.Op == "create" && !strings.Contains(c.Key, "catalog") {
 			return errors.New("the bucket is down")
 		}
 		return nil
 	})
-	r.write(0, "lost", "lost")
-	spec := derived(upper)
-	spec.From = "end"
-	r.deploy(spec)
+}
+
+func (r rig) destroyAndRestore() {
 	// This returns once the bucket has the catalog.
 	if status, reply := r.Any().Call(http.MethodPut, "/config", `{"compatibility": "FULL"}`); status != http.StatusOK {
-		t.Fatal(reply)
+		r.t.Fatal(reply)
 	}
 	r.Crash(0)
 	r.Bucket.Intercept(nil)
 	r.Restore(1)
+}
+
+func TestASkipDoesNotOutliveTheResultsThatARestoreLoses(t *testing.T) {
+	r := start(t, 1, 1, nil)
+	r.deploy(derived(upper))
+	r.act("pause", "")
+	r.write(0, "a", "b", "throw", "c")
+	r.Shutdown(0)
+	r.Start(0)
+	r.archiveOnlyTheCatalog()
+	r.act("resume", "")
+	r.awaitStop(2, string(sandbox.Rejected))
+	r.act("resume", `{"skip": true}`)
+	r.expect("out", 0, "A", "B", "C")
+	r.destroyAndRestore()
+	r.awaitStop(2, string(sandbox.Rejected))
+	r.expect("out", 0, "A", "B")
+}
+
+func TestANodeStopsWhileItsTransformsLoop(t *testing.T) {
+	r := start(t, 1, 1, nil)
+	spec := derived(`function transform(r) { console.log("looping"); for (;;); }`)
+	spec.Limits.Time = sandbox.MaxLimits.Time.Milliseconds()
+	r.deploy(spec)
+	r.write(0, "a")
+	brokertest.Eventually(t, "it loops", func() bool { return strings.Contains(r.logs(), "looping") })
+	r.Shutdown(0)
+	r.Start(0)
+	r.deploy(derived(upper))
+	r.expect("out", 0, "A")
+}
+
+func TestAStartAmongRecordsThatARestoreLosesDoesNotHideTheirSuccessors(t *testing.T) {
+	r := start(t, 1, 1, nil)
+	r.write(0, "kept")
+	r.Any().AwaitArchived()
+	r.archiveOnlyTheCatalog()
+	r.write(0, "lost", "lost")
+	spec := derived(upper)
+	spec.From = "end"
+	r.deploy(spec)
+	r.destroyAndRestore()
 	r.write(0, "a", "b", "c")
 	r.expect("out", 0, "A", "B", "C")
 }
@@ -154,6 +196,12 @@ func TestAReplicaRunsOnlyItsOwnTransformsUntilItIsPromoted(t *testing.T) {
 	replica.expect("local", 0, "A", "B")
 	origin.Shutdown(0)
 
+	spec.Outputs = []string{"more"}
+	replica.deploy(spec)
+	if status, reply := replica.Any().Call(http.MethodPost, "/v1/replica/promote", ""); status != http.StatusConflict || !strings.Contains(reply, "for a transform") {
+		t.Fatalf("with two transforms of one name: got %d %s", status, reply)
+	}
+	call[transform.Change](replica, http.MethodDelete, "transforms/f", "")
 	if status, reply := replica.Any().Call(http.MethodPost, "/v1/replica/promote", ""); status != http.StatusOK || !strings.Contains(reply, "finished") {
 		t.Fatal(reply)
 	}
@@ -163,4 +211,70 @@ func TestAReplicaRunsOnlyItsOwnTransformsUntilItIsPromoted(t *testing.T) {
 	replica.write(0, "c")
 	replica.expect("out", 0, "A", "B", "C")
 	replica.expect("local", 0, "A", "B", "C")
+}
+
+func TestATransformDoesNotReadAFollowedTopicThatTakesItsInputsName(t *testing.T) {
+	r := besideOrigin(t)
+	r.deploy(derived(upper))
+	r.Any().Dial().Delete("in")
+	if status, reply := r.Any().Call(http.MethodPost, "/v1/follows", farAsIn); status != http.StatusOK {
+		t.Fatal(reply)
+	}
+	r.await("it waits", func(s transform.Status) bool { return strings.Contains(s.Trouble, "deploy the transform again") })
+	r.expect("out", 0)
+	r.deploy(derived(upper))
+	r.expect("out", 0, "PLAIN")
+}
+
+const farAsIn = `{"topic": "far", "from": "s3://origin", "as": "in"}`
+
+func besideOrigin(t *testing.T) rig {
+	store, _ := brokertest.NewBucket()
+	r := start(t, 1, 1, func(_ int32, c *broker.Config) { brokertest.UseBuckets(c, map[string]remote.Store{"origin": store}) })
+	origin := brokertest.Start(t, brokertest.OriginConfig(store))
+	origin.Dial().Create("far", 1)
+	origin.Dial().Produce("far", 0, "plain")
+	origin.Shutdown()
+	return r
+}
+
+func TestACopyOfSomeTopicsKeepsOnlyTheTransformsThatHaveAllOfTheirs(t *testing.T) {
+	r := start(t, 1, 1, nil)
+	r.deploy(derived(upper))
+	call[transform.Change](r, http.MethodPut, "transforms/guard", encode(inline(upper)))
+	r.Shutdown(0)
+	copied, _ := brokertest.NewBucket()
+	if _, err := backup.Copy(t.Context(), backup.Options{From: r.Bucket, To: copied, Filter: []string{"in"}, Progress: func(int64, int64) {}}); err != nil {
+		t.Fatal(err)
+	}
+	restored := rig{brokertest.StartCluster(t, 1, func(_ int32, c *broker.Config) { brokertest.UseBucket(c, copied); c.Restore = true }), t}
+	if all := call[admin.Transforms](restored, http.MethodGet, "transforms", "").Transforms; len(all) != 1 || all[0].Name != "guard" {
+		t.Errorf("got %+v", all)
+	}
+}
+
+func TestNoRecordGetsToTheBucketBeforeItsSchema(t *testing.T) {
+	r := start(t, 1, 1, nil)
+	r.Any().AwaitArchived()
+	var uploads atomic.Int32
+	r.Bucket.Intercept(func(_ context.Context, c remotetest.Call) error {
+		if c.Op == "create" && strings.Contains(c.Key, "catalog") {
+			return errors.New("the bucket is down")
+		} else if c.Op == "create" && c.Done {
+			uploads.Add(1)
+		}
+		return nil
+	})
+	if status, reply := r.Any().Call(http.MethodPost, "/subjects/in-value/versions", `{"schema": "\"int\""}`); status != http.StatusOK {
+		t.Fatal(reply)
+	}
+	r.write(0, "\x00\x00\x00\x00\x01\x02")
+	brokertest.Eventually(t, "its segment is uploaded", func() bool { return uploads.Load() > 0 })
+	time.Sleep(200 * time.Millisecond) // for a manifest that must not come
+	r.Crash(0)
+	r.Bucket.Intercept(nil)
+	r.Restore(1)
+	if status, _ := r.Any().Call(http.MethodGet, "/schemas/ids/1", ""); status != http.StatusNotFound || len(r.read("in")[0]) > 0 {
+		t.Errorf("the schema gives %d, and the topic has %d records", status, len(r.read("in")[0]))
+	}
 }

@@ -128,3 +128,43 @@ func TestNothingGetsPastAnInlineTransformThatIsPausedRestartedOrRestored(t *test
 	r.write(0, "d")
 	r.expect("in", 0, "A", "B", "C", "d")
 }
+
+func TestWhatAnInlineTransformRejectsStaysOutOfTheNodesLog(t *testing.T) {
+	r := start(t, 1, 1, nil)
+	r.deploy(inline(upper))
+	// With no reply to carry the reason, the node closes the connection and logs why.
+	req, c := brokertest.ProduceRequest("in", 0, batchtest.Build(batchtest.Values(1, "throw"))), r.Any().Dial()
+	req.Acks = 0
+	if err := c.Send(req); err != nil {
+		t.Fatal(err)
+	}
+	brokertest.Eventually(t, "the node logs it", func() bool { return strings.Contains(r.Any().Log(), "INVALID_RECORD") })
+	if strings.Contains(r.Any().Log(), "cannot take") {
+		t.Error("the log quotes the record")
+	}
+}
+
+func TestRecordsOfAnotherBucketCannotTakeTheNameOfAGuardedTopic(t *testing.T) {
+	r := besideOrigin(t)
+	r.deploy(inline(upper))
+	r.Any().Dial().Delete("in")
+	for _, path := range []string{"/v1/follows", "/v1/topics/restore"} {
+		if status, reply := r.Any().Call(http.MethodPost, path, farAsIn); status != http.StatusConflict || !strings.Contains(reply, "inline transform") {
+			t.Errorf("%s: got %d %s", path, status, reply)
+		}
+	}
+}
+
+func TestASchemaCheckRefusesABatchThatExpandsPastItsLimit(t *testing.T) {
+	r := start(t, 1, 1, nil)
+	r.Create("checked", 1, "confluent.value.schema.validation", "true")
+	if status, reply := r.Any().Call(http.MethodPost, "/subjects/checked-value/versions", `{"schema": "\"bytes\""}`); status != http.StatusOK {
+		t.Fatal(reply)
+	}
+	for count, want := range map[int]error{15: nil, 17: kerr.MessageTooLarge} {
+		b := batchtest.Build(batchtest.Values(1, numbered("\x00\x00\x00\x00\x01"+strings.Repeat("0", 1<<20), 0, count)...), batchtest.Compressed(kgo.ZstdCompression()))
+		if _, err := r.Any().Dial().TryProduce("checked", 0, b); !errors.Is(err, want) {
+			t.Errorf("%d MiB: got %v", count, err)
+		}
+	}
+}

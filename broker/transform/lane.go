@@ -106,6 +106,9 @@ func (l *lane) step(ctx context.Context) error {
 	topic := l.opts.Directory.Topics().ByName[l.Input]
 	if topic == nil {
 		return cmp.Or(l.land(), fmt.Errorf("there is no %s", browse.AboutTopic(l.Input)))
+	} else if topic.Followed() && topic.ID != l.FloorsOf {
+		// Its origin says who may read it, and the rights were checked for another topic of the name.
+		return cmp.Or(l.land(), fmt.Errorf("%s is now another cluster's, or has been made again there: deploy the transform again", browse.AboutTopic(l.Input)))
 	}
 	unplaced := l.place(ctx, topic)
 	if l.reader.Spans = l.spans(); len(l.reader.Spans) == 0 {
@@ -176,7 +179,7 @@ func (l *lane) launch(ctx context.Context, r *round) bool {
 	for number, m := range r.moves {
 		if c := m.cursor; m.to > c.next {
 			offsets = append(offsets, offset{number, c.committed, m.to})
-			c.committed, c.next, c.loose = m.to, m.to, false
+			c.committed, c.next = m.to, m.to
 		}
 	}
 	if len(offsets) == 0 {

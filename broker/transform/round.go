@@ -190,12 +190,14 @@ func (l *lane) take(r *round, topics *directory.Topics, i int, out []sandbox.Rec
 			r.write(r.targets[j], &out[j])
 		}
 		r.out += int64(len(out))
-	case f.final || l.DeadLetter == "":
+	case !f.final && l.DeadLetter != "":
+		l.bury(r, topics.ByName[l.DeadLetter], in, f)
+	case l.skipsTo(in.Partition, in.Offset) > 0:
+		l.log(fmt.Sprintf("skips offset %d of partition %d: %s", in.Offset, in.Partition, f.text))
+	default:
 		m.cutAt(in.Offset)
 		l.halt(in.Partition, m.cursor, f)
 		return
-	default:
-		l.bury(r, topics.ByName[l.DeadLetter], in, f)
 	}
 	if r.read++; r.read == 1 {
 		r.first = origin{in.Partition, in.Offset}

@@ -103,7 +103,7 @@ func (l *lane) progress() (p Progress) {
 		if records, leads := l.records(number); leads && c.known {
 			p.Partitions, p.Lag = p.Partitions+1, p.Lag+max(0, records.Stable()-c.done)
 		}
-		// Until all before it is committed, to skip the record would be to skip those too.
+		// Until all before it is committed, the partition is still on its way.
 		if f := c.stop; f != nil && c.known && c.done == f.offset {
 			p.Stopped, p.Stops = p.Stopped+1, append(p.Stops, Stop{number, f.offset, f.kind, clip(f.text), cmp.Or(f.resume, f.offset+1)})
 		}

@@ -199,7 +199,7 @@ func (t *transformTool) newResume() *cobra.Command {
 		}
 		return t.change(cmd, http.MethodPost, transformPath(args[0])+"/resume", fmt.Appendf(nil, `{"skip": %t}`, *skip), func(c transform.Change) (lines []string) {
 			for _, stop := range c.Skipped {
-				lines = append(lines, fmt.Sprintf("Partition %d goes on at offset %d, and not at %d.", stop.Partition, stop.Next, stop.Offset))
+				lines = append(lines, fmt.Sprintf("Partition %d goes past offset %d, to %d.", stop.Partition, stop.Offset, stop.Next))
 			}
 			return append(lines, "Resumed "+args[0]+".")
 		})

@@ -30,7 +30,7 @@ func TestADerivedTransformIsDeployedWatchedMendedAndDeleted(t *testing.T) {
 	o.exits(exitUnhealthy, "cluster status")
 
 	o.exits(exitUsage, "transform resume shout --skip", "1 partition", "add --yes")
-	o.shows("Partition 0 goes on at offset 2, and not at 1.", "transform resume shout --skip --yes")
+	o.shows("Partition 0 goes past offset 1, to 2.", "transform resume shout --skip --yes")
 	o.comesToShow("A\nC\n", "topic consume out")
 	o.shows("Paused shout.", "transform pause shout")
 	o.shows("It is still paused.", deploy)

@@ -112,6 +112,13 @@ func (c Client) Round(ctx context.Context, r *Reader, wait time.Duration) (failu
 		}
 	}
 	fetches, spans, failure := r.plan(wait)
+	// Also if a visit ends the round, or a partition with no known leader would wait for as long as others have records.
+	stale := failure != nil
+	defer func() {
+		if stale {
+			r.leaders = nil
+		}
+	}()
 	var asking sync.WaitGroup
 	for leader, f := range fetches {
 		asking.Go(func() {
@@ -123,18 +130,16 @@ func (c Client) Round(ctx context.Context, r *Reader, wait time.Duration) (failu
 	asking.Wait()
 	for _, f := range fetches {
 		failure = cmp.Or(failure, f.err, kerr.ErrorForCode(f.resp.ErrorCode))
+		stale = failure != nil
 		for _, t := range f.resp.Topics {
 			for i := range t.Partitions {
 				if err := r.take(spans[t.Partitions[i].Partition], &t.Partitions[i]); isPassing(err) {
-					failure = err
+					failure, stale = err, true
 				} else if err != nil {
 					return err
 				}
 			}
 		}
-	}
-	if failure != nil {
-		r.leaders = nil
 	}
 	for _, f := range fetches {
 		if r.Hasty && f.resp.ThrottleMillis > 0 {
