@@ -88,7 +88,7 @@ func TestASchemaThatWouldTakeMuchMemoryIsRefused(t *testing.T) {
 	}{
 		{schema.Protobuf, importing(2, "enum E { Z = 0;"+repeat(11_000, "V@ = @;", "")+"}"), "20000 declarations"},
 		{schema.Protobuf, schema.Source{Text: proto3 + "option (x) = {o: [" + repeat(30_000, "{}", ",") + "]};"}, "too many statements"},
-		{schema.Protobuf, schema.Source{Text: proto3 + "package " + longName + ";" + repeat(15_000, "message M@ {}", "")}, "32 MiB"},
+		{schema.Protobuf, schema.Source{Text: proto3 + "package " + longName + "; message M {" + repeat(15_000, "int32 f@ = @;", "") + "}"}, "32 MiB"},
 		{schema.Avro, schema.Source{Text: `{"type":"int","x":[` + repeat(250_000, "0", ",") + `]}`}, "32 MiB"},
 		{schema.JSON, schema.Source{Text: `{"anyOf":[` + repeat(9000, `{"minimum":1e999,"maximum":1e999,"multipleOf":1e999}`, ",") + `]}`}, "32 MiB"},
 	} {

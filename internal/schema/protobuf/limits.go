@@ -21,7 +21,7 @@ const (
 	// maxDeclarations is for the messages, fields, enums, values, reservations and ranges of a schema and its references.
 	maxDeclarations = 20000
 	// maxMarks is for the punctuation and strings of a schema and its references. The compiler's tree has nodes for each.
-	maxMarks = 200_000
+	maxMarks = 100_000
 	// A brace, or a dot after an option's name in parentheses, can make a whole message.
 	messageMarks = 8
 	// maxLookups is for a schema and its references: about a second of looking for names among imports.

@@ -142,7 +142,7 @@ func TestBadSchemasAreRefusedWithTheReason(t *testing.T) {
 		{p3 + "option (a) = " + strings.Repeat("{a:", 300_000), "nests deeper than 100"},
 		{p3 + "option (a)" + strings.Repeat(".a", 300_000) + " = 1;", "nests deeper than 100"},
 		{p3 + "message " + strings.Repeat("M", 500_000) + "{" + repeat(1000, "int32 a%[1]d = %[1]d;") + "}", "longer than 512"},
-		{p3 + repeat(maxDeclarations, "message M%d {}"), "declarations"},
+		{p3 + "enum E { Z = 0;" + repeat(maxDeclarations, "V%[1]d = %[1]d;") + "}", "declarations"},
 		{p2 + "message M {" + repeat(maxRequired+1, "required int32 a%[1]d = %[1]d;") + "}", "required fields"},
 		{p2 + "message M { extensions " + repeat(5000, "%d,") + `6000 [(a) = "` + strings.Repeat("x", 500_000) + `"]; }`, "extension ranges"},
 		{p3 + strings.Repeat(" ", schema.MaxText), "longer than"},
