@@ -75,7 +75,7 @@ func cacheSum(dir string) []byte {
 		if err != nil {
 			return err
 		}
-		defer file.Close()
+		defer func() { _ = file.Close() }()
 		_, _ = io.WriteString(sum, path)
 		_, err = io.Copy(sum, file)
 		return err
