@@ -74,7 +74,8 @@ func (r *Registry) testCompatibility(q request) (verdict, error) {
 	defer cancel()
 	return readSubject(r, q, func(v view) (verdict, error) {
 		against := where(v.history(q.subject), isLive)
-		if q.version != 0 {
+		// A subject with no latest version takes any schema, which lets a build test one before its first registration.
+		if q.version > 0 || q.version == latest && len(against) > 0 {
 			one, err := v.version(q.subject, q.version, false)
 			if against = []version{one}; err != nil {
 				return verdict{}, err

@@ -139,7 +139,9 @@ func TestCompatibilityIsTestedAgainstOneVersion(t *testing.T) {
 	c := start(t)
 	const test = "POST /compatibility/subjects/s/versions"
 	c.expect(test, avro(`"int"`), `{"is_compatible":true}`)
-	c.refused(test+"/latest", avro(`"int"`), 40401)
+	c.expect(test+"/latest", avro(`"int"`), `{"is_compatible":true}`)
+	c.refused(test+"/latest", avro(`{`), 42201)
+	c.refused(test+"/1", avro(`"int"`), 40401)
 	c.register("s", avro(`"int"`), 1)
 	c.register("s", avro(`"double"`), 2)
 	c.expect(test+"/1?verbose=true", avro(`"long"`), `{"is_compatible":true,"messages":[]}`)
