@@ -68,6 +68,7 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 		{"PUT /config", level, "stranger owner viewer", "operator"},
 		{"DELETE /config", "", "stranger owner viewer", "operator"},
 		{"PUT /mode", mode, "stranger owner viewer", "operator"},
+		{"DELETE /mode", "", "stranger owner viewer", "operator"},
 		{"DELETE /subjects/{subject}/versions/{version}", "", "stranger writer viewer", "owner"},
 		{"DELETE /subjects/{subject}", "", "stranger writer viewer", "operator"},
 	}

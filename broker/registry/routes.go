@@ -40,6 +40,7 @@ var Routes = route.Table[Registry]{
 	"DELETE /config/{subject}": serve((*Registry).deleteConfig),
 	"GET /mode":                serve((*Registry).getMode),
 	"PUT /mode":                serve((*Registry).putMode),
+	"DELETE /mode":             serve((*Registry).deleteMode),
 	"GET /mode/{subject}":      serve((*Registry).getMode),
 	"PUT /mode/{subject}":      serve((*Registry).putMode),
 	"DELETE /mode/{subject}":   serve((*Registry).deleteMode),

@@ -196,15 +196,16 @@ func (r *Registry) putMode(q request) (modeBody, error) {
 	})
 }
 
-// deleteMode answers with the mode that the subject had.
+// deleteMode answers with the mode that the subject had, or the default that held.
 func (r *Registry) deleteMode(q request) (old modeBody, _ error) {
 	if err := r.mayEdit(q); err != nil {
 		return old, err
 	}
 	err := r.edit(q, "", func(_ *snapshot, own *settings) error {
-		if old.Mode, own.Mode = own.Mode, ""; old.Mode == "" {
+		if old.Mode, own.Mode = own.Mode, ""; old.Mode == "" && q.subject != "" {
 			return noSubject(q.subject)
 		}
+		old.Mode = cmp.Or(old.Mode, readWrite)
 		return nil
 	})
 	return old, err

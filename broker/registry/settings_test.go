@@ -45,6 +45,9 @@ func TestReadOnlyModesRefuseChanges(t *testing.T) {
 	c.refused("POST /subjects/s/versions", avro(`"double"`), 42205, "READONLY_OVERRIDE")
 	c.expect("DELETE /mode/s", "", `{"mode":"READWRITE"}`)
 	c.refused("DELETE /mode/s", "", 40401)
+	c.expect("DELETE /mode", "", `{"mode":"READONLY_OVERRIDE"}`)
+	c.expect("DELETE /mode", "", `{"mode":"READWRITE"}`)
+	c.register("s", avro(`"double"`), 3)
 }
 
 func TestImportKeepsIDsAndVersions(t *testing.T) {
