@@ -59,7 +59,14 @@ type exchange struct {
 	client netip.Addr
 }
 
-func (e *exchange) Write(p []byte) (int, error)    { return e.reply.Write(p) }
+// Write makes room for the whole reply once it has its size, since a fetch comes in many pieces.
+func (e *exchange) Write(p []byte) (int, error) {
+	if e.reply.Len() == 0 && len(p) >= 4 {
+		e.reply.Grow(4 + int(binary.BigEndian.Uint32(p)))
+	}
+	return e.reply.Write(p)
+}
+
 func (e *exchange) RemoteAddr() net.Addr           { return &net.IPAddr{IP: e.client.AsSlice()} }
 func (*exchange) LocalAddr() net.Addr              { return &net.IPAddr{} }
 func (*exchange) Close() error                     { return nil }

@@ -113,7 +113,7 @@ func (l *lane) step(ctx context.Context) error {
 	unplaced := l.place(ctx, topic)
 	if l.reader.Spans = l.spans(); len(l.reader.Spans) == 0 {
 		err := cmp.Or(l.land(), unplaced)
-		if err == nil {
+		if l.rounds.put(nil); err == nil {
 			wake.Sleep(ctx, idleWait)
 		}
 		return err
@@ -121,7 +121,7 @@ func (l *lane) step(ctx context.Context) error {
 	r, unread := l.read(ctx)
 	err := l.transform(ctx, r)
 	if err = cmp.Or(l.land(), err); err != nil || !l.launch(ctx, r) {
-		l.recycle(r)
+		l.rounds.put(r)
 	}
 	if errors.Is(unread, kerr.OffsetOutOfRange) && l.checkRanges() {
 		unread = nil
@@ -135,7 +135,7 @@ func (l *lane) read(ctx context.Context) (r *round, _ error) {
 	l.reader.Visit = func(partition int32, w batch.Whole) error {
 		if r == nil {
 			// A lane that waits for records must not keep others from theirs.
-			if r, full = l.newRound(ctx); full != nil {
+			if r, full = l.rounds.get(ctx); full != nil {
 				return full
 			}
 		}
@@ -153,14 +153,14 @@ func (l *lane) read(ctx context.Context) (r *round, _ error) {
 		err = nil
 	}
 	if now := l.opts.Directory.Topics().ByName[l.Input]; full != nil || now == nil || now.ID != l.input {
-		l.recycle(r)
+		l.rounds.put(r)
 		return nil, full // a fetch goes by name, so this one may have been of another topic
 	}
 	for _, s := range l.reader.Spans {
 		// Moving past markers is worth a commit too, or their deletion would look like a loss of records.
 		if c := l.partitions[s.Partition]; s.From > c.next {
 			if r == nil {
-				if r, full = l.newRound(ctx); full != nil {
+				if r, full = l.rounds.get(ctx); full != nil {
 					return nil, full
 				}
 			}
@@ -191,7 +191,7 @@ func (l *lane) launch(ctx context.Context, r *round) bool {
 	}
 	go func() {
 		defer close(f.landed)
-		defer l.recycle(r)
+		defer l.rounds.put(r)
 		if f.err = l.writer.commit(ctx, r.outputs(), topicRef{l.Input, input}, offsets); f.err != nil {
 			return
 		}

@@ -7,7 +7,6 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -81,36 +80,18 @@ type output struct {
 	batch.Builder
 }
 
-var (
-	rounds = sync.Pool{New: func() any {
-		return &round{oversized: map[int]int64{}, moves: map[int32]*move{}, open: map[target]*output{}}
-	}}
-	// byKey hashes as Kafka's Java producer does. It keeps no state for a record that has a key.
-	byKey = kgo.StickyKeyPartitioner(nil).ForTopic("")
-)
+// byKey hashes as Kafka's Java producer does. It keeps no state for a record that has a key.
+var byKey = kgo.StickyKeyPartitioner(nil).ForTopic("")
 
-func (l *lane) newRound(ctx context.Context) (*round, error) {
-	if err := l.rounds.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	return rounds.Get().(*round), nil
-}
-
-// recycle takes nil too.
-func (l *lane) recycle(r *round) {
-	if r == nil {
-		return
-	}
+func (r *round) reset() {
 	r.in.Reset()
 	clear(r.oversized)
 	clear(r.moves)
 	clear(r.open)
 	// Each builder keeps the room of the largest batch that it has had, which adds up over many partitions.
 	room := 0
-	r.batches = slices.DeleteFunc(r.batches, func(o *output) bool { room += o.Room(); return room > 2*roundBytes })
+	r.batches = slices.DeleteFunc(r.batches, func(o *output) bool { room += o.Room(); return room > 3*roundBytes })
 	r.tally, r.used, r.bytes = tally{}, 0, 0
-	rounds.Put(r)
-	l.rounds.Release(1)
 }
 
 func (r *round) add(topic string, partition int32, w batch.Whole) {

@@ -46,8 +46,7 @@ type Service struct {
 	opts   Options
 	host   *sandbox.Host
 	tunnel *tunnel.Tunnel
-	// rounds bounds the rounds that hold records.
-	rounds *semaphore.Weighted
+	rounds rounds
 	// Totals count since the node's start.
 	Totals Counters
 
@@ -66,7 +65,7 @@ type deployments struct {
 // New returns a service that must be connected, run and closed.
 func New(opts Options) *Service {
 	s := &Service{
-		opts: opts, rounds: semaphore.NewWeighted(max(2, opts.Memory/roundMemory)),
+		opts: opts, rounds: rounds{places: semaphore.NewWeighted(max(2, opts.Memory/roundMemory))},
 		host: sandbox.NewHost(sandbox.Options{Parallel: opts.Cores, Workers: maxTransforms + max(spareWorkers, 2*opts.Cores), CacheDir: opts.CacheDir}),
 	}
 	s.current.Store(&deployments{})
@@ -120,6 +119,7 @@ func (s *Service) match(ctx context.Context, view *cluster.View) {
 			s.start(ctx, d)
 		}
 	}
+	s.rounds.put(nil)
 	s.settled.Store(view.Version)
 	s.changed.Fire()
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"shadowlog/broker/admin"
 	"shadowlog/broker/brokertest"
 	"shadowlog/broker/transform"
 	"shadowlog/integration/harness"
@@ -141,8 +142,9 @@ func (r *trial) derive(spec transform.Spec, records int) func() {
 	deploy(r.b, r.node, "f", spec)
 	done := bulkPartitions * bulkRecords
 	await := func() {
-		for r.node.Metric("shadowlog_transform_records_total", `kind="out"`) < float64(done) {
+		for list := (admin.Transforms{}); len(list.Transforms) == 0 || list.Transforms[0].Out < int64(done); {
 			time.Sleep(50 * time.Millisecond)
+			must(r.b, json.Unmarshal(post(r.b, r.node, http.MethodGet, "/v1/transforms", nil), &list))
 		}
 	}
 	r.produce(done)
