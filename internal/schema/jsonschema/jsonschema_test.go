@@ -60,6 +60,7 @@ func TestBadAndHostileSchemasAreRefused(t *testing.T) {
 	for _, c := range [][2]string{
 		{``, "ends too soon"},
 		{`{} {}`, "more follows"},
+		{"{\n'title':'a',\n}", "line 3: bad JSON"},
 		{`{'type':'string','type':'null'}`, "duplicate key"},
 		{`[]`, "not a valid schema"},
 		{`{'properties':{'a':{'type':'text'}}}`, `not a valid schema at "#/properties/a/type"`},

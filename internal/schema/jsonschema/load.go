@@ -129,7 +129,7 @@ func (l *loader) Load(address string) (any, error) {
 	text := strings.TrimPrefix(source.Text, byteOrderMark)
 	var d document
 	if err := d.scan([]byte(text)); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("line %d: %w", strings.Count(text[:min(d.at, len(text))], "\n")+1, err)
 	}
 	if l.values += len(d.tokens); l.values > maxValues {
 		return nil, fmt.Errorf("the schema and its references have more than %d keys and values", maxValues)
