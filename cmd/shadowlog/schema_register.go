@@ -23,6 +23,7 @@ import (
 var (
 	typesByExtension = map[string]schema.Type{".avsc": schema.Avro, ".avro": schema.Avro, ".proto": schema.Protobuf, ".json": schema.JSON}
 	typesByName      = map[string]schema.Type{"avro": schema.Avro, "protobuf": schema.Protobuf, "json": schema.JSON}
+	lineEnds         = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 	// A name may be a URL, and a subject may hold colons.
 	referenceForm = regexp.MustCompile(`^([^=]+)=(.+):(\d+|latest)$`)
 )
@@ -83,7 +84,8 @@ func (s *schemaFile) body(cmd *cobra.Command, path string) ([]byte, error) {
 	}
 	// Windows line ends can double a text. What is cut off here is too long in any case.
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), 2*schema.MaxText+1))
-	switch text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")); {
+	// A lone CR would not end a Protobuf comment, which would then swallow the rest of the file.
+	switch text = []byte(lineEnds.Replace(string(text))); {
 	case err != nil:
 		return nil, exitWith(exitUsage, err)
 	case len(text) > schema.MaxText:

@@ -89,7 +89,7 @@ func TestSchemaFilesAndSubjectsOfAnyLook(t *testing.T) {
 	for _, r := range windows {
 		wide = binary.LittleEndian.AppendUint16(wide, uint16(r))
 	}
-	for _, text := range []string{protoCoin, windows, string(wide)} {
+	for _, text := range []string{protoCoin, windows, string(wide), "// A coin.\r" + strings.ReplaceAll(protoCoin, "\n", "\r")} {
 		o.shows("as version 1, with ID 1", "schema register coin", schemaFileOf(t, "COIN.PROTO", text))
 	}
 	for _, subject := range []string{"a/b", "..", "a/../b?c=d#e", "50% of é", "x:1", "turned\u202e"} {
