@@ -32,7 +32,8 @@ test:
 	$(GO) test ./...
 
 # The race detector needs a C compiler. It runs on the packages that share state between goroutines.
-RACY := ./broker/auth ./broker/limit ./broker/rpc ./broker/transport ./broker/txn ./broker/group ./broker/kafka ./archiver/audit ./internal/buffer
+RACY := ./broker/auth ./broker/limit ./broker/rpc ./broker/transport ./broker/txn ./broker/group ./broker/kafka ./archiver/audit ./internal/buffer \
+	./broker/transform ./broker/registry ./broker/proxy ./internal/sandbox
 test-race:
 	CGO_ENABLED=1 $(GO) test -race $(RACY)
 	CGO_ENABLED=1 $(GO) test -race ./broker -run 'Transaction|Commit|Replica'
