@@ -18,8 +18,8 @@ const (
 	// maxHeld is the memory of the earlier schemas that a batch keeps for its keys, and for its values, whatever the cache drops.
 	maxHeld = 4 << 20
 	// Each record has an allowance of steps, however small it is, so a batch needs one too. Usual records take under a step a byte.
-	batchSteps   = 1 << 25
-	stepsPerByte = 4
+	batchSteps   = 1 << 26
+	stepsPerByte = 16
 )
 
 // Checker checks the records of one batch, on one goroutine.

@@ -124,10 +124,10 @@ func TestABatchOfTinyRecordsHasOneAllowanceOfWork(t *testing.T) {
 		for _, value := range [][]byte{framed(1, 0x80, 0x40, 0), framed(2, '1')} { // 4,096 nulls, and a number
 			checker, passed := r.Checker(call.Directory.Topics().ByName["t"]), 0
 			var err error
-			for ; err == nil && passed < 20_000; passed++ {
+			for ; err == nil && passed < 40_000; passed++ {
 				err = checker.Check(call.Context(), nil, value)
 			}
-			if !errors.Is(err, registry.ErrMismatch) || !strings.Contains(err.Error(), "smaller batches") || passed < 8000 {
+			if !errors.Is(err, registry.ErrMismatch) || !strings.Contains(err.Error(), "smaller batches") || passed < 16_000 {
 				t.Errorf("record %d of %q gave %v", passed, value, err)
 			}
 		}
