@@ -134,6 +134,29 @@ func TestFewRequestsHoldAParsedOfferAtOnce(t *testing.T) {
 	})
 }
 
+func TestLargeBodiesWaitTheirTurnAndSmallOnesDoNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := New(nil)
+		var begun atomic.Int64
+		handle := serve(func(*Registry, request) (int64, error) {
+			defer time.Sleep(time.Second)
+			return begun.Add(1), nil
+		})
+		var group sync.WaitGroup
+		for i := range 60 {
+			req := httptest.NewRequestWithContext(t.Context(), "POST", "/", nil)
+			req.ContentLength = []int64{smallBody, smallBody + 1, -1}[i%3]
+			group.Go(func() { handle(r, route.Call{Request: req, W: httptest.NewRecorder()}) })
+		}
+		if synctest.Wait(); begun.Load() != 20+maxLargeBodies {
+			t.Errorf("%d began at once", begun.Load())
+		}
+		if group.Wait(); begun.Load() != 60 {
+			t.Errorf("%d were served", begun.Load())
+		}
+	})
+}
+
 func TestAFullRegistryRefusesOnlyGrowth(t *testing.T) {
 	for what, full := range map[string]shadowindex.Registry{
 		"20000 schemas":  {Schemas: make([]shadowindex.Schema, maxSchemas+1)},

@@ -24,9 +24,12 @@ const (
 	maxVersions = 50_000
 	maxSettings = 10_000
 
-	maxBody   = 3 << 20
-	maxName   = 512 // of a subject or a reference
-	maxExtras = 64 << 10
+	maxBody = 3 << 20
+	// Only maxLargeBodies requests at once may have a body that is over smallBody, or of unknown length.
+	smallBody      = 64 << 10
+	maxLargeBodies = 8
+	maxName        = 512 // of a subject or a reference
+	maxExtras      = 64 << 10
 	// These count all that a schema refers to, directly or not.
 	maxReferences     = 200
 	maxReferenceDepth = 32
@@ -43,14 +46,15 @@ type Registry struct {
 	controller, origin *rounds
 	// Clients' texts have a parser of their own, so that they neither hold up produce nor evict its schemas.
 	stored, offered *parser
-	candidates      turns
+
+	candidates, largeBodies turns
 }
 
 // New returns a node's registry.
 func New(d *directory.Directory) *Registry {
 	return &Registry{
 		directory: d, controller: newRounds(syncsPerSecond), origin: newRounds(pollsPerSecond),
-		stored: newParser(storedCache), offered: newParser(offeredCache), candidates: make(turns, maxCandidates),
+		stored: newParser(storedCache), offered: newParser(offeredCache), candidates: make(turns, maxCandidates), largeBodies: make(turns, maxLargeBodies),
 	}
 }
 

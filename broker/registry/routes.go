@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"encoding/json"
 	"io"
 	"strings"
@@ -73,8 +74,11 @@ func serve[Reply any](handle func(*Registry, request) (Reply, error)) func(*Regi
 	return func(r *Registry, c route.Call) {
 		var reply Reply
 		q, err := parseRequest(c)
-		if err == nil {
+		if err == nil && c.ContentLength >= 0 && c.ContentLength <= smallBody {
 			reply, err = handle(r, q)
+		} else if err == nil {
+			busy := r.largeBodies.run(c.Context(), func() { reply, err = handle(r, q) })
+			err = cmp.Or(busy, err)
 		}
 		kind := replyType(c.Header.Get("Accept"))
 		if err != nil {
