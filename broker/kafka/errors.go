@@ -11,6 +11,7 @@ import (
 	"shadowlog/broker/directory"
 	"shadowlog/broker/placement"
 	"shadowlog/broker/raftgroup"
+	"shadowlog/broker/registry"
 	"shadowlog/broker/shard"
 	"shadowlog/internal/batch"
 	"shadowlog/internal/codec"
@@ -36,6 +37,7 @@ var codes = []struct {
 	{batch.ErrCorrupt, kerr.CorruptMessage},
 	{batch.ErrInvalid, kerr.InvalidRecord},
 	{batch.ErrTooLarge, kerr.MessageTooLarge},
+	{registry.ErrCostly, kerr.MessageTooLarge},
 	{shard.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
 	{shard.ErrProducerFenced, kerr.InvalidProducerEpoch},
 	{shard.ErrTransactionEnded, kerr.InvalidTxnState},

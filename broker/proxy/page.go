@@ -224,7 +224,11 @@ type decoder struct {
 	format  format
 	page    *page
 	schemas map[int32]schema.Schema
+	held    int
 }
+
+// maxHeldSchemas is the memory of the schemas that a decoder keeps, besides its newest.
+const maxHeldSchemas = 4 << 20
 
 func (d *decoder) appendRecord(out []byte, r *pageRecord) (_ []byte, err error) {
 	if len(out) > 1 {
@@ -265,10 +269,10 @@ func (d *decoder) append(out, data []byte) ([]byte, error) {
 			return nil, fmt.Errorf("schema %d is of the type %s", id, kind)
 		}
 		// The registry bounds its own cache, and this must not hold much more.
-		if len(d.schemas) == 0 || len(d.schemas) > 16 {
-			d.schemas = map[int32]schema.Schema{}
+		if len(d.schemas) == 0 || d.held > maxHeldSchemas {
+			d.schemas, d.held = map[int32]schema.Schema{}, 0
 		}
-		d.schemas[id] = parsed
+		d.schemas[id], d.held = parsed, d.held+parsed.Size()
 	}
 	return d.schemas[id].ToJSON(out, payload)
 }

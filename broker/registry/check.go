@@ -22,6 +22,9 @@ const (
 	stepsPerByte = 16
 )
 
+// ErrCostly means that a batch is at fault as a whole, and its records may pass in smaller ones.
+var ErrCostly = errors.New("the batch takes too many steps to check")
+
 // Checker checks the records of one batch, on one goroutine.
 type Checker struct {
 	registry *Registry
@@ -58,7 +61,7 @@ func (r *Registry) Checker(topic *directory.Topic) Checker {
 	}
 }
 
-// Check passes a nil key or value, but not an empty one. An error that does not wrap ErrMismatch means that this node
+// Check passes a nil key or value, but not an empty one. An error that wraps neither ErrMismatch nor ErrCostly means that this node
 // cannot tell now.
 func (c *Checker) Check(ctx context.Context, key, value []byte) error {
 	if err := c.check(ctx, &c.key, key); err != nil {
@@ -91,7 +94,7 @@ func (c *Checker) check(ctx context.Context, s *side, data []byte) error {
 	} else if err != nil {
 		return fmt.Errorf("%w: the %s does not match schema %d: %w", ErrMismatch, s.what, id, err)
 	} else if c.steps += steps - stepsPerByte*len(data); c.steps > batchSteps {
-		return fmt.Errorf("%w: the batch takes too many steps to check against schema %d: send smaller batches", ErrMismatch, id)
+		return fmt.Errorf("%w against schema %d: send smaller batches", ErrCostly, id)
 	}
 	return nil
 }

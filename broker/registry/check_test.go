@@ -127,7 +127,7 @@ func TestABatchOfTinyRecordsHasOneAllowanceOfWork(t *testing.T) {
 			for ; err == nil && passed < 40_000; passed++ {
 				err = checker.Check(call.Context(), nil, value)
 			}
-			if !errors.Is(err, registry.ErrMismatch) || !strings.Contains(err.Error(), "smaller batches") || passed < 16_000 {
+			if !errors.Is(err, registry.ErrCostly) || !strings.Contains(err.Error(), "smaller batches") || passed < 16_000 {
 				t.Errorf("record %d of %q gave %v", passed, value, err)
 			}
 		}

@@ -30,7 +30,7 @@ const upper = `function transform(r) {
 	const text = r.value.text();
 	if (text === "throw") throw new Error("cannot take " + text);
 	if (text === "loop") for (;;);
-	if (text === "grow") for (let all = []; ; ) all.push("x".repeat(1 << 20) + all.length);
+	if (text === "grow") for (let all = []; ; ) all.push(new ArrayBuffer(4 << 20));
 	if (text === "elsewhere") return {topic: "secret", value: text};
 	if (text === "partition") return {partition: 99, value: text};
 	if (text === "huge") return {value: "x".repeat(2 << 20)};

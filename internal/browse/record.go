@@ -94,11 +94,15 @@ const (
 // FindSchema looks a schema up by its ID.
 type FindSchema func(id int32) (schema.Schema, schema.Type, error)
 
+const maxDecoderMemory = 32 << 20
+
 // Decoder remembers what it has looked up, and for a while what it could not. It is for one goroutine. Keys and values
 // should each have their own, so that binary keys do not use up the failures.
 type Decoder struct {
-	find     FindSchema
-	known    map[int32]foundSchema
+	find  FindSchema
+	known map[int32]foundSchema
+	// held counts the memory of every schema since known was last emptied.
+	held     int
 	failures *rate.Limiter
 }
 
@@ -110,7 +114,7 @@ type foundSchema struct {
 
 // NewDecoder returns one that has looked nothing up.
 func NewDecoder(find FindSchema) *Decoder {
-	return &Decoder{find, map[int32]foundSchema{}, rate.NewLimiter(1, failureBurst)}
+	return &Decoder{find, map[int32]foundSchema{}, 0, rate.NewLimiter(1, failureBurst)}
 }
 
 // Decode is nil unless the data has the header of a schema that can read the rest.
@@ -139,6 +143,12 @@ func (d *Decoder) Decode(data []byte) *Decoded {
 
 // remember makes room at the cost of a failure, if there is one.
 func (d *Decoder) remember(id int32, found foundSchema) {
+	if found.schema != nil {
+		if d.held += found.schema.Size(); d.held > maxDecoderMemory {
+			clear(d.known)
+			d.held = found.schema.Size()
+		}
+	}
 	if len(d.known) >= maxDecoderSchemas {
 		var victim int32
 		for victim = range d.known {
