@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net/http"
 	"testing"
+	"time"
 
 	"shadowlog/broker/admin"
 	"shadowlog/broker/brokertest"
@@ -80,5 +81,11 @@ func (n *Node) AwaitReady() {
 // AwaitArchived waits until every acknowledged record is in a published manifest.
 func (n *Node) AwaitArchived() {
 	n.t.Helper()
-	brokertest.Eventually(n.t, "everything is archived", func() bool { return n.Metric("shadowlog_unarchived_bytes") == 0 })
+	brokertest.Eventually(n.t, "everything is archived", func() bool {
+		if n.Metric("shadowlog_unarchived_bytes") == 0 {
+			return true
+		}
+		time.Sleep(100 * time.Millisecond) // scrapes without a pause would count in a benchmark's CPU time
+		return false
+	})
 }
