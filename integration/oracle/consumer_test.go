@@ -206,14 +206,16 @@ func subscribing(s *session) {
 	})
 }
 
+// lastID sorts after any ID that a server makes up, which may be random base64. The range assignor goes by that order.
+const lastID = "~z"
+
 func changingProtocol(s *session) {
 	t := s.newTopic("t", 2)
 	old := s.newMember("g", "old", t)
 	old.join("")
 	s.ask("", old.sync(plan{old: assignment(t, 0, 1)}))
 	s.ask("a classic group described as a consumer group", describeConsumers(old.group))
-	// Its ID sorts after the other's, which starts with the client's ID.
-	z := s.newConsumer("g", "z")
+	z := s.newConsumer("g", lastID)
 	z.send("a consumer joins a classic group", z.join(t))
 	s.ask("both kinds of member", describeConsumers(old.group))
 	s.ask("the classic member's heartbeat", old.heartbeat())
@@ -235,7 +237,7 @@ func changingProtocol(s *session) {
 }
 
 func mixingProtocols(s *session) {
-	t, z := s.newTopic("t", 2), s.newConsumer("g", "z")
+	t, z := s.newTopic("t", 2), s.newConsumer("g", lastID)
 	z.send("", z.join(t))
 	old := s.newMember("g", "old", t)
 	s.ask("another protocol type", old.but(func(m *member) { m.kind = "connect" }).joinRequest())
