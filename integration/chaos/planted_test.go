@@ -42,9 +42,10 @@ func plant(t *testing.T, file, sound, buggy string) string {
 }
 
 // expose plays a round, and again if that showed nothing at once. A binary that is broken before any fault proves nothing.
-func expose(t *testing.T, binary string, round Round, patience time.Duration) history.Report {
+func expose(t *testing.T, round Round, opts Options) history.Report {
 	t.Helper()
-	result := Run(t, Options{Binary: binary, Seed: *seedFlag, Rounds: slices.Values([]Round{round, round}), Patience: patience, LogLevel: *logLevelFlag})
+	opts.Seed, opts.Rounds, opts.LogLevel = *seedFlag, slices.Values([]Round{round, round}), *logLevelFlag
+	result := Run(t, opts)
 	if len(result.Injected) != len(round.Faults) {
 		t.Fatalf("found %q before the faults", result.Anomalies.Kinds())
 	}
@@ -59,7 +60,7 @@ func TestAcknowledgementBeforeTheSyncIsCaught(t *testing.T) {
 		{Kind: BucketErrors, Length: 2500 * time.Millisecond},
 		{Kind: PowerLoss, After: 200 * time.Millisecond, Length: 3 * time.Second},
 	}, Rest: time.Second}
-	found := expose(t, binary, round, 15*time.Second)
+	found := expose(t, round, Options{Binary: binary, Patience: 15 * time.Second})
 	if found[history.Lost].Count == 0 {
 		t.Fatalf("found %q, and no lost record", found.Kinds())
 	}
@@ -74,8 +75,19 @@ func TestTrimBeforeThePublishIsCaught(t *testing.T) {
 		{Kind: BucketErrors, Length: 8 * time.Second},
 		{Kind: PowerLoss, After: 6 * time.Second, Length: time.Second},
 	}}
-	found := expose(t, binary, round, 8*time.Second)
+	found := expose(t, round, Options{Binary: binary, Patience: 8 * time.Second})
 	if found[history.Lost].Count+found[history.Undelivered].Count == 0 {
 		t.Fatalf("found %q, and no missing record", found.Kinds())
+	}
+}
+
+func TestATransformThatForgetsItsProgressIsCaught(t *testing.T) {
+	const known = "if !c.catalog.Topics().Transforms.Uses(id) {"
+	// Results commit and offsets do not, so whoever takes over writes them again.
+	binary := plant(t, "broker/group/progress.go", known, "if len(offsets) > 0 { return nil }\n"+known)
+	round := Round{Faults: []Fault{{Kind: PowerLoss, After: 3 * time.Second, Length: time.Second}}, Rest: time.Second}
+	found := expose(t, round, Options{Binary: binary, Patience: time.Minute, Ledger: true})
+	if found[history.Misderived].Count == 0 {
+		t.Fatalf("found %q, and no repeated result", found.Kinds())
 	}
 }
