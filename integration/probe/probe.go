@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -74,6 +75,18 @@ func (p *Probe) Take(count int) (records []*kgo.Record) {
 // Ends returns each partition's last stable offset.
 func (p *Probe) Ends(topic string, partitions int32) Offsets {
 	p.t.Helper()
+	// franz-go does not ask again if the leader that it knows is dead, or there is none yet.
+	for deadline := time.Now().Add(Patience); ; time.Sleep(100 * time.Millisecond) {
+		ends, err := p.tryEnds(topic, partitions)
+		failingOver := errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, kerr.LeaderNotAvailable)
+		if !failingOver || time.Now().After(deadline) {
+			p.must("list the offsets of "+topic, err)
+			return ends
+		}
+	}
+}
+
+func (p *Probe) tryEnds(topic string, partitions int32) (Offsets, error) {
 	const latest, readCommitted = -1, 1
 	req, asked := kmsg.NewPtrListOffsetsRequest(), kmsg.ListOffsetsRequestTopic{Topic: topic}
 	for number := range partitions {
@@ -83,15 +96,19 @@ func (p *Probe) Ends(topic string, partitions int32) Offsets {
 	}
 	req.IsolationLevel, req.Topics = readCommitted, []kmsg.ListOffsetsRequestTopic{asked}
 	resp, err := req.RequestWith(p.t.Context(), p)
-	p.must("list the offsets of "+topic, err)
+	if err != nil {
+		return nil, err
+	}
 	ends := Offsets{}
 	for _, answer := range resp.Topics {
 		for _, partition := range answer.Partitions {
-			p.must("list the offsets of "+topic, kerr.ErrorForCode(partition.ErrorCode))
+			if err := kerr.ErrorForCode(partition.ErrorCode); err != nil {
+				return nil, err
+			}
 			ends[partition.Partition] = partition.Offset
 		}
 	}
-	return ends
+	return ends, nil
 }
 
 // ReadCommitted returns what a read_committed consumer sees now of a topic that starts at offset 0, by partition.

@@ -68,7 +68,8 @@ func feed(t *testing.T, look *probe.Probe, sent tally) (stop func()) {
 			}
 		}
 	})
-	t.Cleanup(feeding.Wait)
+	// A produce that is in flight ignores its context, and after a failure the nodes may be gone.
+	t.Cleanup(func() { look.Close(); feeding.Wait() })
 	return func() { cancel(); feeding.Wait() }
 }
 
